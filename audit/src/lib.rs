@@ -1,0 +1,1 @@
+//! Judges a ctrlrun store that it does not trust.

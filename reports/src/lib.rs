@@ -1,0 +1,1 @@
+//! The guarantee catalogue, verdicts and report formats of ctrlrun.

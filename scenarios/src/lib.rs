@@ -1,0 +1,1 @@
+//! The grader of ctrlrun: attacks a deployment and says which guarantees hold.
