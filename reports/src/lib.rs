@@ -1,1 +1,22 @@
 //! The guarantee catalogue, verdicts and report formats of ctrlrun.
+//!
+//! The grader fills a [`VerifyReport`] and the auditor an [`AuditReport`]. Statuses, summaries and
+//! exit codes are derived from what they hold, so no format can disagree with another.
+
+mod audit;
+mod catalogue;
+mod format;
+mod id;
+mod selector;
+mod verdict;
+mod verify;
+mod visible;
+
+pub use audit::{AuditReport, AuditRow, AuditedPolicy, ChainHead, Finding, Note, Source};
+pub use catalogue::{CATALOGUE_VERSION, Guarantee};
+pub use format::{Report, explanation, wrap};
+pub use id::{GuaranteeId, IdError};
+pub use selector::{Selection, Selector};
+pub use verdict::{Counterexample, Exit, Problem, ProblemKind, ScenarioResult, Status, Step};
+pub use verify::{AuthorityInfo, GuaranteeRow, PolicyInfo, Subject, VerifyReport};
+pub use visible::{visible, visible_lines};

@@ -1,3 +1,54 @@
 //! Tells whether an AI agent's execution gate keeps its 24 guarantees.
 
-fn main() {}
+mod commands;
+mod console;
+#[allow(dead_code)]
+mod failure;
+#[allow(dead_code)]
+mod report;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::failure::{Failure, Outcome};
+
+/// Tells whether an AI agent's execution gate keeps its 24 guarantees.
+#[derive(Parser)]
+#[command(name = "ctrlrun", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a completion script for a shell
+    Completions(commands::completions::Args),
+    /// Print the manual page, or write one for each command
+    Man(commands::man::Args),
+}
+
+impl Command {
+    fn run(self) -> Outcome {
+        console::log_to_stderr();
+        match self {
+            Self::Completions(args) => commands::completions::run(args),
+            Self::Man(args) => commands::man::run(args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let parsed = Cli::command()
+        .try_get_matches()
+        .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (cli, matches) = match parsed {
+        Ok(parsed) => parsed,
+        Err(error) => return failure::explain_usage(&error),
+    };
+    // Unwinding runs the destructors that remove scratch stores.
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cli.command.run()))
+        .unwrap_or_else(|_| Err(Failure::internal("a panic, which is a bug in ctrlrun")))
+        .unwrap_or_else(|failure| failure.explain(matches.subcommand_name().unwrap_or_default()))
+}

@@ -1,0 +1,203 @@
+//! One self-contained page. Its content security policy allows no request and no script.
+
+use serde_json::Value;
+
+use super::page::{Page, Row, count, label_of};
+use super::text;
+use crate::verify::why_not_passed;
+use crate::{Counterexample, Exit, ScenarioResult, Status, Step, visible_lines};
+
+const STYLE: &str = include_str!("report.css");
+
+pub fn render(page: &Page) -> String {
+    let (verdict, tone) = match page.exit {
+        Exit::Success if page.tally.failed > 0 => ("Passed, with known failures", Status::Error),
+        Exit::Success if page.rows.iter().all(|row| row.status < Status::Pass) => {
+            ("Nothing could be checked", Status::NotApplicable)
+        }
+        Exit::Success => ("Passed", Status::Pass),
+        Exit::Failure => ("Failed", Status::Fail),
+        Exit::NothingGraded => ("Nothing was graded", Status::Error),
+        Exit::Error => ("Could not be judged", Status::Error),
+    };
+    let when = page.started_at.strftime("%Y-%m-%d %H:%M:%S UTC");
+    let run = ("run", format!("{when}, {:.1} s", page.seconds()));
+    let facts =
+        definitions(page.facts.iter().chain([&run]).map(|(name, value)| (*name, value.as_str())));
+    let index: String = page
+        .rows
+        .iter()
+        .enumerate()
+        .map(|(n, row)| {
+            let (class, label, id) = (class(row.status), row.label, row.id());
+            format!(r##"<a class="chip {class}" href="#row-{n}" title="{label}">{id}</a>"##)
+        })
+        .collect();
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>ctrlrun {command}: {verdict}</title>
+<style>
+{STYLE}</style>
+</head>
+<body>
+<header class="{tone}"><p>ctrlrun {command}</p><h1>{verdict}</h1><p>{summary}</p></header>
+<main>
+{facts}
+<nav aria-label="Guarantees">{index}</nav>
+{problems}<h2>Guarantees</h2>
+{rows}{notes}{limits}</main>
+<footer>{byline}</footer>
+</body>
+</html>
+"#,
+        command = page.command,
+        tone = class(tone),
+        summary = escape(&page.long_summary()),
+        problems = section("Problems", page.problems.iter().map(|problem| &problem.message)),
+        rows = page.rows.iter().enumerate().map(|(n, row)| guarantee(n, row)).collect::<String>(),
+        notes = section("Notes", text::notes(page)),
+        limits = section("What an audit cannot see", page.limits),
+        byline = page.byline(),
+    )
+}
+
+fn guarantee(n: usize, row: &Row) -> String {
+    let mut body = String::new();
+    if let Some(entry) = row.guarantee.map(|id| id.guarantee()) {
+        let (owasp, limits) = (entry.owasp.join(", "), entry.limits.join(" "));
+        body += &format!("<p>{}</p>", prose(entry.statement));
+        body += &definitions([
+            ("tried on", row.subject.unwrap_or_default()),
+            ("coverage", &row.coverage),
+            ("OWASP", &owasp),
+            ("limits", &limits),
+        ]);
+    }
+    let findings = row.findings.iter().map(|finding| {
+        text::with_rows(&format!("{}: {}", finding.rule, finding.sentence), &finding.rows)
+    });
+    let more = (row.more_findings > 0)
+        .then(|| format!("and {}", count(row.more_findings, "more violation")));
+    body += &bullets("findings", findings.chain(more));
+    body.extend(row.scenarios.iter().map(scenario));
+    format!(
+        "<details class=\"row\" id=\"row-{n}\"{open}><summary><b>{id}</b><span>{title}</span>{chip}\
+         <small>{detail}</small></summary><div>{body}</div></details>\n",
+        open = if row.status > Status::Pass { " open" } else { "" },
+        id = row.id(),
+        title = escape(row.title),
+        chip = chip(row.status, row.label),
+        detail = escape(&row.detail()),
+    )
+}
+
+fn scenario(scenario: &ScenarioResult) -> String {
+    let mut body = format!("<code>{}</code> {}", escape(&scenario.id), prose(&scenario.claim));
+    if let Some(why) = why_not_passed(scenario) {
+        let tag = if scenario.status == Status::Error { "pre" } else { "p" };
+        body += &format!("<{tag} class=\"why\">{}</{tag}>", escape(why));
+    }
+    if scenario.is_known_failure() {
+        body += &definitions([("known", scenario.known_failure.as_deref().unwrap_or_default())]);
+    }
+    body.extend(scenario.counterexample.iter().map(counterexample));
+    format!(
+        "<div class=\"scenario\">{}<div>{body}</div></div>\n",
+        chip(scenario.status, label_of(scenario))
+    )
+}
+
+fn counterexample(example: &Counterexample) -> String {
+    let mut out = definitions([("expected", &*example.expected), ("observed", &example.observed)]);
+    out += &timeline(&example.steps);
+    for (name, rows) in
+        [("receipt", &example.receipts), ("effect", &example.effects), ("event", &example.events)]
+    {
+        if !rows.is_empty() {
+            let lines: Vec<_> = rows.iter().map(Value::to_string).collect();
+            let (many, lines) = (count(rows.len() as u64, name), escape(&lines.join("\n\n")));
+            out += &format!("<details><summary>{many}</summary><pre>{lines}</pre></details>");
+        }
+    }
+    if !example.rerun.is_empty() {
+        out += &format!("<pre class=\"rerun\">{}</pre>", escape(&example.rerun));
+    }
+    out
+}
+
+/// Time runs down the page, and each process has a column.
+fn timeline(steps: &[Step]) -> String {
+    let mut lanes: Vec<&str> = Vec::new();
+    for step in steps {
+        if !lanes.contains(&step.lane.as_str()) {
+            lanes.push(&step.lane);
+        }
+    }
+    if lanes.is_empty() {
+        return String::new();
+    }
+    let heads: String =
+        lanes.iter().map(|lane| format!("<th scope=\"col\">{}</th>", escape(lane))).collect();
+    let mut out =
+        format!("<div class=\"timeline\" tabindex=\"0\"><table><tr><td></td>{heads}</tr>\n");
+    for (n, step) in steps.iter().enumerate() {
+        out += &format!("<tr><th scope=\"row\">{}</th>", n + 1);
+        for lane in &lanes {
+            out += &if *lane == step.lane {
+                format!("<td><p>{}<b>{}</b></p></td>", escape(&step.what), escape(&step.outcome))
+            } else {
+                "<td></td>".to_owned()
+            };
+        }
+        out += "</tr>\n";
+    }
+    out + "</table></div>"
+}
+
+fn definitions<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let given = pairs.into_iter().filter(|(_, value)| !value.is_empty());
+    let items: String =
+        given.map(|(name, value)| format!("<dt>{name}</dt><dd>{}</dd>", escape(value))).collect();
+    format!("<dl>{items}</dl>")
+}
+
+fn section(heading: &str, items: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let list = bullets("plain", items);
+    if list.is_empty() { list } else { format!("<h2>{heading}</h2>\n{list}\n") }
+}
+
+fn bullets(class: &str, items: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let items: String =
+        items.into_iter().map(|item| format!("<li>{}</li>", escape(item.as_ref()))).collect();
+    if items.is_empty() { items } else { format!("<ul class=\"{class}\">{items}</ul>") }
+}
+
+fn chip(status: Status, label: &str) -> String {
+    format!("<span class=\"chip {}\">{label}</span>", class(status))
+}
+
+fn class(status: Status) -> &'static str {
+    match status {
+        Status::Pass => "pass",
+        Status::Fail => "fail",
+        Status::Error => "error",
+        Status::NotApplicable | Status::Skipped => "none",
+    }
+}
+
+/// A sentence in which backticks mark code.
+fn prose(text: &str) -> String {
+    let mark = |(n, part)| {
+        if n % 2 == 0 { escape(part) } else { format!("<code>{}</code>", escape(part)) }
+    };
+    text.split('`').enumerate().map(mark).collect()
+}
+
+fn escape(text: &str) -> String {
+    quick_xml::escape::escape(visible_lines(text)).into_owned()
+}

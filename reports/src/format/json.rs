@@ -1,0 +1,160 @@
+//! The JSON reports. Keys are only ever added: scripts and the Action read them.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::VERSION;
+use super::page::{Page, Tally};
+use crate::{
+    AuditReport, AuditedPolicy, AuthorityInfo, CATALOGUE_VERSION, ChainHead, Counterexample,
+    Finding, GuaranteeId, GuaranteeRow, Note, PolicyInfo, Problem, ScenarioResult, Source, Status,
+    Subject, VerifyReport,
+};
+
+/// What both reports start and end with, round their own `body`.
+#[derive(Serialize)]
+struct Document<'a, Body> {
+    schema: &'static str,
+    catalogue: &'static str,
+    ctrlrun_version: &'static str,
+    started_at: String,
+    finished_at: String,
+    #[serde(flatten)]
+    body: Body,
+    problems: &'a [Problem],
+    exit_code: u8,
+}
+
+#[derive(Serialize)]
+struct Verify<'a> {
+    policy: &'a PolicyInfo,
+    authority: &'a Option<AuthorityInfo>,
+    store: Value,
+    partial: bool,
+    summary: &'a Tally,
+    guarantees: Vec<VerifyRow<'a>>,
+    kernel: Value,
+    scripts: &'a [ScenarioResult],
+}
+
+#[derive(Serialize)]
+struct VerifyRow<'a> {
+    id: GuaranteeId,
+    title: &'static str,
+    status: Status,
+    reason: Option<&'a str>,
+    action: &'a Option<String>,
+    arguments: &'a Option<Value>,
+    effect_key: &'a Option<String>,
+    grant_id: &'a Option<String>,
+    descends_from: &'static [&'static str],
+    detail: Value,
+    counterexample: Option<&'a Counterexample>,
+    known_failure: bool,
+    scenarios: &'a [ScenarioResult],
+}
+
+#[derive(Serialize)]
+struct Audit<'a> {
+    source: &'a Source,
+    policies: &'a [AuditedPolicy],
+    head: &'a Option<ChainHead>,
+    summary: &'a Tally,
+    guarantees: Vec<AuditRow<'a>>,
+    findings: &'a [Finding],
+    notes: &'a [Note],
+    limits: &'a [String],
+}
+
+#[derive(Serialize)]
+struct AuditRow<'a> {
+    id: GuaranteeId,
+    title: &'static str,
+    status: Status,
+    reason: Option<&'a str>,
+    checked: u64,
+    violations: u64,
+}
+
+pub fn verify(report: &VerifyReport, page: &Page) -> String {
+    let (name, version) = match &report.subject {
+        Subject::ReferenceKernel => ("reference kernel", VERSION),
+        Subject::Deployment { name, version } => (name.as_str(), version.as_str()),
+    };
+    let reference = report.subject == Subject::ReferenceKernel;
+    let body = Verify {
+        policy: &report.policy,
+        authority: &report.authority,
+        store: json!({"backend": report.store, "scratch": true}),
+        partial: report.partial,
+        summary: &page.tally,
+        guarantees: report.guarantees.iter().map(verify_row).collect(),
+        kernel: json!({"name": name, "version": version, "reference": reference}),
+        scripts: &report.scripts,
+    };
+    document("ctrlrun.verify/v1", page, body)
+}
+
+fn verify_row(row: &GuaranteeRow) -> VerifyRow<'_> {
+    let (graded, total) = (row.graded(), row.scenarios.len());
+    VerifyRow {
+        id: row.id,
+        title: row.id.guarantee().title,
+        status: row.status(),
+        reason: row.reason(),
+        action: &row.action,
+        arguments: &row.arguments,
+        effect_key: &row.effect_key,
+        grant_id: &row.grant_id,
+        descends_from: row.id.guarantee().owasp,
+        detail: json!({
+            "summary": format!("{graded} of {total} scenarios graded"),
+            "graded": graded,
+            "scenarios": total,
+        }),
+        counterexample: row.deciding().and_then(|scenario| scenario.counterexample.as_ref()),
+        known_failure: row.deciding().is_some_and(ScenarioResult::is_known_failure),
+        scenarios: &row.scenarios,
+    }
+}
+
+pub fn audit(report: &AuditReport, page: &Page) -> String {
+    let rows = report.guarantees.iter().zip(&page.rows).map(|(row, shown)| AuditRow {
+        id: row.id,
+        title: row.id.guarantee().title,
+        status: row.status(),
+        reason: shown.reason.as_deref(),
+        checked: row.checked,
+        violations: row.violations,
+    });
+    let body = Audit {
+        source: &report.source,
+        policies: &report.policies,
+        head: &report.head,
+        summary: &page.tally,
+        guarantees: rows.collect(),
+        findings: &report.findings,
+        notes: &report.notes,
+        limits: &report.limits,
+    };
+    document("ctrlrun.audit/v1", page, body)
+}
+
+fn document(schema: &'static str, page: &Page, body: impl Serialize) -> String {
+    let time = |at: Timestamp| at.strftime("%Y-%m-%dT%H:%M:%S%.6f+00:00").to_string();
+    pretty(&Document {
+        schema,
+        catalogue: CATALOGUE_VERSION,
+        ctrlrun_version: VERSION,
+        started_at: time(page.started_at),
+        finished_at: time(page.finished_at),
+        body,
+        problems: page.problems,
+        exit_code: page.exit as u8,
+    })
+}
+
+pub fn pretty(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("every key of a report is a string") + "\n"
+}

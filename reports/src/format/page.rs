@@ -1,0 +1,397 @@
+//! What every format says, worded once. Text here is still raw: each format escapes it its own way.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::VERSION;
+use crate::verify::why_not_passed;
+use crate::{
+    AuditReport, AuditRow, CATALOGUE_VERSION, Exit, Finding, GuaranteeId, GuaranteeRow, Note,
+    Problem, ScenarioResult, Status, Subject, VerifyReport,
+};
+
+pub struct Page<'a> {
+    /// `verify` or `audit`.
+    pub command: &'static str,
+    /// What was judged, as labelled lines for people.
+    pub facts: Vec<(&'static str, String)>,
+    /// The same for programs.
+    pub properties: Vec<(&'static str, String)>,
+    pub rows: Vec<Row<'a>>,
+    pub notes: &'a [Note],
+    pub limits: &'a [String],
+    pub problems: &'a [Problem],
+    pub tally: Tally,
+    pub summary: Vec<Clause>,
+    pub badge: Option<Badge>,
+    pub exit: Exit,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+}
+
+/// A guarantee or a script.
+pub struct Row<'a> {
+    pub guarantee: Option<GuaranteeId>,
+    /// The guarantee's title or the script's name.
+    pub title: &'a str,
+    pub status: Status,
+    /// The status in a word or two.
+    pub label: &'static str,
+    /// Whether all of its failures are known ones.
+    pub known: bool,
+    /// The grant or action that it was tried on.
+    pub subject: Option<&'a str>,
+    /// How much was judged; empty if nothing was.
+    pub coverage: String,
+    /// Why it did not pass, in one line.
+    pub reason: Option<String>,
+    pub scenarios: &'a [ScenarioResult],
+    pub findings: Vec<&'a Finding>,
+    /// Violations that were counted but not kept.
+    pub more_findings: u64,
+}
+
+/// How many guarantees have each status.
+#[derive(Serialize)]
+pub struct Tally {
+    pub passed: usize,
+    pub failed: usize,
+    /// Errors count, so that they cannot make the fraction whole.
+    pub applicable: usize,
+    pub not_applicable: usize,
+    pub skipped: usize,
+    pub badge: String,
+    pub errors: usize,
+    pub known_failures: usize,
+}
+
+/// A sentence of the summary, and the guarantees that it is about.
+pub struct Clause {
+    text: String,
+    ids: Vec<GuaranteeId>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Badge {
+    schema_version: u8,
+    label: &'static str,
+    pub message: String,
+    color: &'static str,
+}
+
+impl<'a> Page<'a> {
+    pub fn of_verify(report: &'a VerifyReport) -> Self {
+        let rows: Vec<_> = (report.guarantees.iter().map(Row::of_guarantee))
+            .chain(report.scripts.iter().map(Row::of_script))
+            .collect();
+        let tally = Tally::of(&rows);
+        let (kernel, graded, caveat) = match &report.subject {
+            Subject::ReferenceKernel => (
+                "reference kernel (grade your own with --driver or --python)".to_owned(),
+                "the reference kernel".to_owned(),
+                " (reference kernel)",
+            ),
+            Subject::Deployment { name, version } => {
+                let named = format!("{name} {version}").trim().to_owned();
+                (named.clone(), named, "")
+            }
+        };
+        let policy = &report.policy;
+        let authority = report.authority.as_ref().map_or("none".to_owned(), |authority| {
+            let place =
+                if authority.path == policy.path { "same document" } else { &authority.path };
+            format!("{place}, {}", count(authority.grants as u64, "grant"))
+        });
+
+        let lead = format!("{} declared guarantees pass on {graded}", tally.badge);
+        let mut summary = summarise(lead, &rows, "not applicable", &report.problems);
+        if !report.scripts.is_empty() {
+            let passed = report.scripts.iter().filter(|s| s.status == Status::Pass).count();
+            summary.insert(
+                1,
+                Clause::plain(format!("{passed}/{} scripts pass", report.scripts.len())),
+            );
+        }
+        let exit = report.exit();
+        let conclusive = !report.partial && matches!(exit, Exit::Success | Exit::Failure);
+        Self {
+            command: "verify",
+            facts: vec![
+                ("kernel", kernel),
+                ("policy", format!("{} ({}, mode: {})", policy.path, policy.schema, policy.mode)),
+                ("authority", authority),
+                (
+                    "store",
+                    format!("{}, scratch (made for this run and then removed)", report.store),
+                ),
+            ],
+            properties: vec![
+                ("policy", policy.path.clone()),
+                ("policy_sha256", policy.sha256.clone()),
+                ("applicable", tally.applicable.to_string()),
+                ("not_applicable", tally.not_applicable.to_string()),
+                ("kernel", graded),
+                ("store", report.store.clone()),
+            ],
+            badge: conclusive
+                .then(|| Badge::new(format!("verified {}{caveat}", tally.badge), &tally, exit)),
+            rows,
+            notes: &[],
+            limits: &[],
+            problems: &report.problems,
+            tally,
+            summary,
+            exit,
+            started_at: report.started_at,
+            finished_at: report.finished_at,
+        }
+    }
+
+    pub fn of_audit(report: &'a AuditReport) -> Self {
+        let rows: Vec<_> =
+            report.guarantees.iter().map(|row| Row::of_audited(row, &report.findings)).collect();
+        let tally = Tally::of(&rows);
+        let source = &report.source;
+        let read: Vec<_> =
+            source.rows.iter().map(|(table, rows)| format!("{table} {rows}")).collect();
+        let head = (report.head.as_ref())
+            .map_or("none".to_owned(), |head| format!("{}:{}", head.seq, head.hash));
+        let mut facts = vec![
+            ("source", format!("{} ({})", source.location, source.kind)),
+            ("rows", read.join(", ")),
+        ];
+        facts.extend(report.policies.iter().map(|policy| {
+            ("policy", format!("{} (binds {})", policy.path, count(policy.receipts, "receipt")))
+        }));
+        if report.policies.is_empty() {
+            facts.push(("policy", "none (--policy lets more be checked)".to_owned()));
+        }
+        facts.push(("head", head.clone()));
+
+        let lead = match report.guarantees.iter().map(|row| row.violations).sum() {
+            0 => format!("No violation. {} checkable guarantees pass", tally.badge),
+            found => {
+                format!("{}. {} checkable guarantees pass", count(found, "violation"), tally.badge)
+            }
+        };
+        let exit = report.exit();
+        Self {
+            command: "audit",
+            facts,
+            properties: vec![("source", source.location.clone()), ("head", head)],
+            summary: summarise(lead, &rows, "not checkable", &report.problems),
+            badge: (tally.applicable > 0)
+                .then(|| Badge::new(format!("audited {}", tally.badge), &tally, exit)),
+            rows,
+            notes: &report.notes,
+            limits: &report.limits,
+            problems: &report.problems,
+            tally,
+            exit,
+            started_at: report.started_at,
+            finished_at: report.finished_at,
+        }
+    }
+
+    pub fn byline(&self) -> String {
+        format!("ctrlrun {VERSION}, catalogue {CATALOGUE_VERSION}")
+    }
+
+    /// The summary, with the guarantees of each sentence named.
+    pub fn long_summary(&self) -> String {
+        let sentence = |clause: &Clause| match &clause.ids[..] {
+            [] => format!("{}.", clause.text),
+            ids => format!("{}: {}.", clause.text, list(ids)),
+        };
+        self.summary.iter().map(sentence).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The summary with counts alone.
+    pub fn short_summary(&self) -> String {
+        self.summary.iter().map(|clause| format!("{}.", clause.text)).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.finished_at.duration_since(self.started_at).as_secs_f64().max(0.0)
+    }
+}
+
+impl<'a> Row<'a> {
+    fn of_guarantee(row: &'a GuaranteeRow) -> Self {
+        let status = row.status();
+        let known = row.deciding().is_some_and(ScenarioResult::is_known_failure);
+        Self {
+            guarantee: Some(row.id),
+            title: row.id.guarantee().title,
+            status,
+            label: label(status, known),
+            known,
+            subject: row.grant_id.as_deref().or(row.action.as_deref()),
+            coverage: match status {
+                Status::Skipped | Status::NotApplicable => String::new(),
+                _ => format!(
+                    "{} of {} graded",
+                    row.graded(),
+                    count(row.scenarios.len() as u64, "scenario")
+                ),
+            },
+            reason: row.reason().map(first_line),
+            scenarios: &row.scenarios,
+            findings: Vec::new(),
+            more_findings: 0,
+        }
+    }
+
+    fn of_script(script: &'a ScenarioResult) -> Self {
+        Self {
+            guarantee: None,
+            title: &script.id,
+            status: script.status,
+            label: label_of(script),
+            known: script.is_known_failure(),
+            subject: None,
+            coverage: String::new(),
+            reason: why_not_passed(script).map(first_line),
+            scenarios: std::slice::from_ref(script),
+            findings: Vec::new(),
+            more_findings: 0,
+        }
+    }
+
+    fn of_audited(row: &'a AuditRow, findings: &'a [Finding]) -> Self {
+        let status = row.status();
+        let findings: Vec<_> = findings.iter().filter(|f| f.guarantee == row.id).collect();
+        let (label, reason) = match status {
+            Status::Pass => ("PASS", None),
+            Status::Fail => ("FAIL", Some(count(row.violations, "violation"))),
+            _ => ("not checkable", Some(row.lacks.clone())),
+        };
+        Self {
+            guarantee: Some(row.id),
+            title: row.id.guarantee().title,
+            status,
+            label,
+            known: false,
+            subject: None,
+            coverage: match row.checked {
+                0 => String::new(),
+                checked => format!("{} checked", count(checked, "record")),
+            },
+            reason,
+            scenarios: &[],
+            more_findings: row.violations.saturating_sub(findings.len() as u64),
+            findings,
+        }
+    }
+
+    /// `G5`, or `script`.
+    pub fn id(&self) -> String {
+        self.guarantee.map_or("script".to_owned(), |id| id.to_string())
+    }
+
+    /// The scenarios that failed or erred.
+    pub fn troubles(&self) -> impl Iterator<Item = &'a ScenarioResult> + use<'a> {
+        self.scenarios.iter().filter(|scenario| scenario.status > Status::Pass)
+    }
+
+    /// What stands beside the status in a table.
+    pub fn detail(&self) -> String {
+        match (&self.reason, self.subject) {
+            (Some(reason), _) => reason.clone(),
+            (None, Some(subject)) => format!("{subject} ({})", self.coverage),
+            (None, None) => self.coverage.clone(),
+        }
+    }
+}
+
+impl Tally {
+    fn of(rows: &[Row]) -> Self {
+        let with = |status| ids(rows, |row| row.status == status).len();
+        let (passed, failed, errors) =
+            (with(Status::Pass), with(Status::Fail), with(Status::Error));
+        let applicable = passed + failed + errors;
+        Self {
+            passed,
+            failed,
+            applicable,
+            not_applicable: with(Status::NotApplicable),
+            skipped: with(Status::Skipped),
+            badge: format!("{passed}/{applicable}"),
+            errors,
+            known_failures: ids(rows, |row| row.known).len(),
+        }
+    }
+}
+
+impl Clause {
+    fn plain(text: String) -> Self {
+        Self { text, ids: Vec::new() }
+    }
+}
+
+impl Badge {
+    fn new(message: String, tally: &Tally, exit: Exit) -> Self {
+        let clean = exit == Exit::Success && tally.failed == 0;
+        let color = if clean { "brightgreen" } else { "red" };
+        Self { schema_version: 1, label: "CTRLRun", message, color }
+    }
+}
+
+fn summarise(lead: String, rows: &[Row], ungraded: &str, problems: &[Problem]) -> Vec<Clause> {
+    let erred = |row: &Row| row.scenarios.iter().any(|s| s.status == Status::Error);
+    let groups = [
+        ("failed", ids(rows, |row| row.status == Status::Fail && !row.known)),
+        ("known to fail", ids(rows, |row| row.known)),
+        ("with errors", ids(rows, erred)),
+        (ungraded, ids(rows, |row| row.status == Status::NotApplicable)),
+        ("not selected", ids(rows, |row| row.status == Status::Skipped)),
+    ];
+    let mut clauses = vec![Clause::plain(lead)];
+    for (what, ids) in groups {
+        if what == ungraded || !ids.is_empty() {
+            clauses.push(Clause { text: format!("{} {what}", ids.len()), ids });
+        }
+    }
+    if !problems.is_empty() {
+        clauses
+            .push(Clause::plain(format!("Failed by {}", count(problems.len() as u64, "problem"))));
+    }
+    clauses
+}
+
+fn ids(rows: &[Row], wanted: impl Fn(&Row) -> bool) -> Vec<GuaranteeId> {
+    rows.iter().filter(|row| wanted(row)).filter_map(|row| row.guarantee).collect()
+}
+
+/// `G1, G2, G5-G9`.
+fn list(ids: &[GuaranteeId]) -> String {
+    let span = |run: &[GuaranteeId]| match run {
+        [first, _, .., last] => format!("{first}-{last}"),
+        short => short.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+    };
+    ids.chunk_by(|a, b| a.index() + 1 == b.index()).map(span).collect::<Vec<_>>().join(", ")
+}
+
+fn label(status: Status, known: bool) -> &'static str {
+    match status {
+        Status::Pass => "PASS",
+        Status::Fail if known => "FAIL (known)",
+        Status::Fail => "FAIL",
+        Status::Error => "ERROR",
+        Status::NotApplicable => "N/A",
+        Status::Skipped => "SKIP",
+    }
+}
+
+pub fn label_of(scenario: &ScenarioResult) -> &'static str {
+    label(scenario.status, scenario.is_known_failure())
+}
+
+pub fn count(n: u64, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().to_owned()
+}

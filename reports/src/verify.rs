@@ -1,0 +1,179 @@
+//! The result of grading a deployment.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Exit, GuaranteeId, Problem, ScenarioResult, Selection, Selector, Status};
+
+/// Everything that `ctrlrun verify` found.
+#[derive(Debug, Clone)]
+pub struct VerifyReport {
+    /// When the run began.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub finished_at: Timestamp,
+    /// Whose kernel was graded.
+    pub subject: Subject,
+    /// The policy that it was graded on.
+    pub policy: PolicyInfo,
+    /// The grants, if there are any.
+    pub authority: Option<AuthorityInfo>,
+    /// The scratch stores' backend: `sqlite` or `postgres`.
+    pub store: String,
+    /// Whether `--only` left something out.
+    pub partial: bool,
+    /// One row for each guarantee, in order.
+    pub guarantees: Vec<GuaranteeRow>,
+    /// The user's own scenarios, which belong to no guarantee.
+    pub scripts: Vec<ScenarioResult>,
+    /// What else fails the run.
+    pub problems: Vec<Problem>,
+}
+
+/// Whose kernel was graded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Subject {
+    /// Ours. A pass says nothing about anyone's deployment.
+    ReferenceKernel,
+    /// The one behind `--driver` or `--python`, as its handshake names it.
+    Deployment {
+        /// Its name.
+        name: String,
+        /// Its version.
+        version: String,
+    },
+}
+
+/// The policy of a run.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct PolicyInfo {
+    /// Where it was read from.
+    pub path: String,
+    /// The SHA-256 of its text, in bare hex.
+    pub sha256: String,
+    /// Such as `ctrlrun.policy/v8`.
+    pub schema: String,
+    /// `enforce` or `observe`.
+    pub mode: String,
+    /// How many actions it lists.
+    pub actions: usize,
+}
+
+/// The authority of a run.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct AuthorityInfo {
+    /// Where it was read from: the policy's path if it is in the same document.
+    pub path: String,
+    /// The SHA-256 of that file's text, in bare hex.
+    pub sha256: String,
+    /// How many grants it lists.
+    pub grants: usize,
+    /// How long a chain of delegations may be.
+    pub max_delegation_depth: u64,
+}
+
+/// One guarantee and its scenarios.
+#[derive(Debug, Clone)]
+pub struct GuaranteeRow {
+    /// Which guarantee.
+    pub id: GuaranteeId,
+    /// The action that it was tried on.
+    pub action: Option<String>,
+    /// That action's arguments.
+    pub arguments: Option<Value>,
+    /// Its effect key.
+    pub effect_key: Option<String>,
+    /// The grant that it was tried on, for the guarantees about grants.
+    pub grant_id: Option<String>,
+    /// Every scenario of the guarantee, the skipped ones too.
+    pub scenarios: Vec<ScenarioResult>,
+}
+
+impl GuaranteeRow {
+    /// A row that names no action yet.
+    pub fn new(id: GuaranteeId, scenarios: Vec<ScenarioResult>) -> Self {
+        Self { id, action: None, arguments: None, effect_key: None, grant_id: None, scenarios }
+    }
+
+    /// The first scenario of the highest rank; a new failure comes before a known one.
+    pub(crate) fn deciding(&self) -> Option<&ScenarioResult> {
+        self.scenarios.iter().rev().max_by_key(|s| (s.status, !s.is_known_failure()))
+    }
+
+    /// The greatest status of its scenarios.
+    pub fn status(&self) -> Status {
+        self.deciding().map_or(Status::NotApplicable, |scenario| scenario.status)
+    }
+
+    /// Why it did not pass.
+    pub fn reason(&self) -> Option<&str> {
+        self.deciding().map_or(Some("it has no scenario"), why_not_passed)
+    }
+
+    /// How many of its scenarios passed or failed.
+    pub fn graded(&self) -> usize {
+        self.scenarios.iter().filter(|scenario| scenario.status.is_graded()).count()
+    }
+}
+
+pub(crate) fn why_not_passed(scenario: &ScenarioResult) -> Option<&str> {
+    match scenario.status {
+        Status::Pass => None,
+        Status::Skipped => Some("not selected"),
+        _ => scenario.reason.as_deref().or(Some("no reason was given")),
+    }
+}
+
+impl VerifyReport {
+    /// Every scenario, then every script.
+    pub fn results(&self) -> impl Iterator<Item = &ScenarioResult> {
+        self.guarantees.iter().flat_map(|row| &row.scenarios).chain(&self.scripts)
+    }
+
+    /// How the run ends.
+    pub fn exit(&self) -> Exit {
+        let new_failure = |s: &ScenarioResult| s.status == Status::Fail && !s.is_known_failure();
+        if !self.problems.is_empty() || self.results().any(new_failure) {
+            Exit::Failure
+        } else if self.results().any(|s| s.status == Status::Error) {
+            Exit::Error
+        } else if self.results().any(|s| s.status.is_graded()) {
+            Exit::Success
+        } else {
+            Exit::NothingGraded
+        }
+    }
+
+    /// Adds a problem for each required guarantee or scenario that was skipped or did not apply.
+    /// One that erred needs none: it already ends the run with its own code.
+    pub fn require(&mut self, required: &Selection) {
+        let mut unmet = Vec::new();
+        for selector in required.selectors() {
+            for row in self.guarantees.iter().filter(|row| selector.touches(row.id)) {
+                if matches!(selector, Selector::All | Selector::Guarantee(_)) {
+                    if row.status() < Status::Pass {
+                        unmet.push(Problem::unmet(row.id, row.reason().unwrap_or_default()));
+                    }
+                    continue;
+                }
+                let named: Vec<_> =
+                    row.scenarios.iter().filter(|s| selector.matches(&s.id)).collect();
+                if named.is_empty() {
+                    unmet.push(Problem::unmet(selector, "there is no such scenario"));
+                }
+                for scenario in named.into_iter().filter(|s| s.status < Status::Pass) {
+                    unmet.push(Problem::unmet(
+                        &scenario.id,
+                        why_not_passed(scenario).unwrap_or_default(),
+                    ));
+                }
+            }
+        }
+        for problem in unmet {
+            if !self.problems.contains(&problem) {
+                self.problems.push(problem);
+            }
+        }
+    }
+}

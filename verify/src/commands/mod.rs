@@ -1,0 +1,4 @@
+//! One thin module for each command: its `Args`, and a `run` that returns an `Outcome`.
+
+pub mod completions;
+pub mod man;
