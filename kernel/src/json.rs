@@ -5,6 +5,7 @@
 
 use std::{fmt, str::FromStr};
 
+use num_bigint::BigInt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Number, Value};
 use sha2::{Digest as _, Sha256};
@@ -78,6 +79,11 @@ pub fn digits(number: &Number) -> Option<&str> {
         text if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') => Some(text),
         _ => None,
     }
+}
+
+/// An integer of any size as a JSON value.
+pub fn integer(number: &BigInt) -> Value {
+    Value::Number(number.to_string().parse().expect("decimal digits are a JSON number"))
 }
 
 fn write_value(value: &Value, out: &mut Vec<u8>, depth: usize) -> Result<(), NotCanonical> {

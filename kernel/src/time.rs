@@ -20,7 +20,11 @@ pub fn millis(at: Timestamp) -> String {
 
 /// The spelling of [`column`], at any offset.
 pub fn with_offset(at: Timestamp, offset: Offset) -> String {
-    let civil = offset.to_datetime(at);
+    civil_with_offset(offset.to_datetime(at), offset)
+}
+
+/// The spelling of [`with_offset`], from the time that a clock at that offset shows.
+pub fn civil_with_offset(civil: DateTime, offset: Offset) -> String {
     let mut text = to_the_second(civil);
     let micros = civil.subsec_nanosecond() / 1000;
     if micros != 0 {
