@@ -5,6 +5,8 @@ mod console;
 #[allow(dead_code)]
 mod failure;
 #[allow(dead_code)]
+mod policy_file;
+#[allow(dead_code)]
 mod report;
 
 use std::process::ExitCode;
