@@ -1,0 +1,6 @@
+//! Policies, authority and the hashes over them.
+
+mod delegations;
+mod loading;
+mod properties;
+mod vectors;
