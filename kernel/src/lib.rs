@@ -9,6 +9,8 @@ mod json;
 mod policy;
 mod run;
 mod time;
+pub mod transport;
+pub mod turn;
 mod yaml;
 
 pub use action::{Action, InvalidAction, Principal};

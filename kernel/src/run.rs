@@ -8,6 +8,8 @@ use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
+use crate::transport;
+
 tokio::task_local! {
     static CURRENT: Run;
 }
@@ -101,7 +103,11 @@ impl Run {
     ///
     /// Causes are not searched: a nested call's `NotExecuted` says nothing of the call round it.
     pub fn nothing_happened(&self, error: &(dyn Error + 'static)) -> bool {
-        error.is::<NotExecuted>()
+        match error.downcast_ref() {
+            // The executor may have kept this error, sent something else, and then returned it.
+            Some(transport::Error::NotExecuted(_)) => !self.has_offered(),
+            _ => error.is::<NotExecuted>(),
+        }
     }
 
     /// The run that the calling task is in.

@@ -25,6 +25,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Give a looping agent a budget of turns, and stop it when they are spent
+    #[command(subcommand)]
+    Turn(commands::turn::Command),
     /// Print a completion script for a shell
     Completions(commands::completions::Args),
     /// Print the manual page, or write one for each command
@@ -33,8 +36,12 @@ enum Command {
 
 impl Command {
     fn run(self) -> Outcome {
-        console::log_to_stderr();
+        // The hook runs before every tool call of an agent, and logs nothing.
+        if !matches!(self, Self::Turn(commands::turn::Command::Hook { .. })) {
+            console::log_to_stderr();
+        }
         match self {
+            Self::Turn(command) => commands::turn::run(command),
             Self::Completions(args) => commands::completions::run(args),
             Self::Man(args) => commands::man::run(args),
         }

@@ -1,6 +1,16 @@
 //! Who is calling.
 
+mod endpoint;
+mod jwt;
+mod keys;
+mod revocation;
+
 use std::pin::Pin;
+
+pub use endpoint::Endpoint;
+pub use jwt::JwtIdentity;
+pub use keys::Keys;
+pub use revocation::Revocations;
 
 use crate::Principal;
 
@@ -78,5 +88,9 @@ impl IdentityError {
     /// The caller sees `message`, so it must not hold the credential.
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
+    }
+
+    fn because(cause: impl std::fmt::Display) -> Self {
+        Self(cause.to_string())
     }
 }
