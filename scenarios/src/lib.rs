@@ -1,1 +1,4 @@
 //! The grader of ctrlrun: attacks a deployment and says which guarantees hold.
+
+#[doc(hidden)]
+pub mod solver;
