@@ -1,3 +1,6 @@
 //! The kernel, through its interfaces.
 
+mod identity;
 mod policy;
+mod transport;
+mod web;

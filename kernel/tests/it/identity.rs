@@ -1,0 +1,287 @@
+//! Signed tokens, key sets and revocation feeds.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use ctrlrun_kernel::identity::{
+    Endpoint, IdentityContext, IdentityProvider, JwtIdentity, Keys, Revocations,
+};
+use ctrlrun_testbed::fixture;
+use jiff::Timestamp;
+use jsonwebtoken::{Algorithm, EncodingKey};
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+
+use crate::web::{Server, Then};
+
+const NOW: i64 = 1_900_000_000;
+const ISSUER: &str = "https://login.example";
+const SECRET: &[u8] = b"a secret of at least thirty-two bytes";
+
+fn merged(mut base: Value, changes: Value) -> Value {
+    let fields = base.as_object_mut().unwrap();
+    fields.extend(changes.as_object().unwrap().clone());
+    fields.retain(|_, value| !value.is_null());
+    base
+}
+
+fn sign(header: Value, changes: Value, key: &EncodingKey, algorithm: Algorithm) -> String {
+    let claims = json!({"iss": ISSUER, "aud": "pay", "sub": "bot", "jti": "t1", "exp": NOW + 3600});
+    let parts = [merged(json!({"alg": algorithm}), header), merged(claims, changes)];
+    let signed = parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    format!("{signed}.{}", jsonwebtoken::crypto::sign(signed.as_bytes(), key, algorithm).unwrap())
+}
+
+fn token(header: Value, changes: Value) -> String {
+    sign(header, changes, &EncodingKey::from_secret(SECRET), Algorithm::HS256)
+}
+
+/// A provider, and the seconds that its clock has moved on.
+fn provider(keys: Keys, algorithms: &[&str]) -> (JwtIdentity, Arc<AtomicI64>) {
+    let elapsed = Arc::new(AtomicI64::new(0));
+    let seen = elapsed.clone();
+    let clock = Arc::new(move || Timestamp::from_second(NOW + seen.load(SeqCst)).unwrap());
+    (JwtIdentity::new(keys, algorithms, ISSUER, "pay").unwrap().with_clock(clock), elapsed)
+}
+
+fn with_secret() -> (JwtIdentity, Arc<AtomicI64>) {
+    provider(Keys::secret(SECRET).unwrap(), &["HS256"])
+}
+
+async fn accepts(identity: &JwtIdentity, changes: Value) -> bool {
+    identity.verify(&token(json!({}), changes)).await.is_ok()
+}
+
+fn endpoint(server: &Server) -> Endpoint {
+    Endpoint::new(&server.url).unwrap().with_roots(server.root.as_bytes()).unwrap()
+}
+
+/// An Ed25519 key as a JWK, and a token that it signed.
+fn signer(kid: &str) -> (Value, String) {
+    let pair = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+    let x = URL_SAFE_NO_PAD.encode(pair.public_key_raw());
+    let key = EncodingKey::from_ed_der(&pair.serialize_der());
+    let token = sign(json!({"kid": kid}), json!({}), &key, Algorithm::EdDSA);
+    (json!({"kty": "OKP", "crv": "Ed25519", "kid": kid, "x": x}), token)
+}
+
+fn revoking(subject: Value) -> Value {
+    let kind = "https://schemas.openid.net/secevent/caep/event-type/session-revoked";
+    json!({"iss": ISSUER, "events": {kind: {"subject": subject}}})
+}
+
+fn revoking_bot() -> Value {
+    revoking(json!({"format": "iss_sub", "iss": ISSUER, "sub": "bot"}))
+}
+
+#[tokio::test]
+async fn a_bearer_token_becomes_a_principal_with_only_the_listed_claims() {
+    let identity = with_secret().0.with_user_claim("for").with_claims(["roles", "score", "absent"]);
+    let claims =
+        json!({"sub": " böt ", "for": "ann", "roles": ["cfo"], "score": 0.5, "email": "a@b"});
+    let call = IdentityContext::new("refund", "production");
+    assert_eq!(identity.resolve(&call).await, Ok(None));
+    assert!(
+        identity.resolve(&call.clone().with_header("authorization", "Basic eDp5")).await.is_err()
+    );
+
+    let call = call.with_header("Authorization", format!("bearer {}", token(json!({}), claims)));
+    let principal = identity.resolve(&call).await.unwrap().unwrap();
+    assert_eq!((&*principal.agent, principal.user.as_deref()), ("böt", Some("ann")));
+    assert_eq!(principal.issuer.as_deref(), Some(ISSUER));
+    assert_eq!(principal.expires_at.unwrap().as_second(), NOW + 3600);
+    assert_eq!(Value::Object(principal.claims), json!({"roles": ["cfo"]}));
+    assert!(!format!("{call:?}").contains("bearer"));
+}
+
+#[tokio::test]
+async fn each_claim_is_checked_at_its_limit() {
+    let (identity, _) = with_secret();
+    for (claim, good, bad) in [
+        ("exp", json!(NOW - 60), json!(NOW - 61)),
+        ("exp", json!(NOW), json!(null)),
+        ("exp", json!(NOW), json!(NOW as f64 + 0.5)),
+        ("nbf", json!(NOW + 60), json!(NOW + 61)),
+        ("iat", json!(NOW + 60), json!(NOW + 61)),
+        ("iat", json!(null), json!("yesterday")),
+        ("iss", json!(ISSUER), json!(format!("{ISSUER}/"))),
+        ("aud", json!(["other", "pay"]), json!("payroll")),
+        ("aud", json!("pay"), json!(null)),
+        ("sub", json!("x"), json!(" ")),
+        ("jti", json!(null), json!(7)),
+    ] {
+        assert!(accepts(&identity, json!({claim: good})).await, "{claim} {good}");
+        assert!(!accepts(&identity, json!({claim: bad})).await, "{claim} {bad}");
+    }
+}
+
+#[tokio::test]
+async fn every_bad_token_gets_the_same_refusal() {
+    let identity = with_secret().0.with_token_type("at+jwt");
+    let typed = || json!({"typ": "application/AT+JWT"});
+    let good = token(typed(), json!({}));
+    assert!(identity.verify(&good).await.is_ok());
+    let unsigned = token(merged(typed(), json!({"alg": "none"})), json!({}));
+    for bad in [
+        sign(typed(), json!({}), &EncodingKey::from_secret(b"another"), Algorithm::HS256),
+        sign(typed(), json!({}), &EncodingKey::from_secret(SECRET), Algorithm::HS512),
+        format!("{}.", unsigned.rsplit_once('.').unwrap().0),
+        token(json!({"typ": "JWT"}), json!({})),
+        token(merged(typed(), json!({"crit": ["b64"]})), json!({})),
+        token(typed(), json!({"pad": "x".repeat(64 << 10)})),
+        format!("{good}.more"),
+        String::new(),
+    ] {
+        assert_eq!(
+            identity.verify(&bad).await.unwrap_err().to_string(),
+            "the credential was refused"
+        );
+    }
+}
+
+#[tokio::test]
+async fn public_keys_verify_and_never_serve_as_secrets() {
+    let rsa = |name| std::fs::read(fixture(&format!("identity/test-only-rsa{name}.pem"))).unwrap();
+    let ec = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    for (algorithm, private, public) in [
+        ("RS256", EncodingKey::from_rsa_pem(&rsa("")).unwrap(), rsa(".pub")),
+        ("PS384", EncodingKey::from_rsa_pem(&rsa("")).unwrap(), rsa(".pub")),
+        ("ES256", EncodingKey::from_ec_der(&ec.serialize_der()), ec.public_key_pem().into_bytes()),
+    ] {
+        let (identity, _) = provider(Keys::pem(public.clone()), &[algorithm]);
+        let signed = sign(json!({}), json!({}), &private, algorithm.parse().unwrap());
+        assert!(identity.verify(&signed).await.is_ok(), "{algorithm}");
+        let confused =
+            sign(json!({}), json!({}), &EncodingKey::from_secret(&public), Algorithm::HS256);
+        assert!(identity.verify(&confused).await.is_err());
+        for unsuited in ["HS256", "EdDSA", "none"] {
+            assert!(
+                JwtIdentity::new(Keys::pem(public.clone()), &[unsuited], ISSUER, "pay").is_err()
+            );
+        }
+    }
+    assert!(JwtIdentity::new(Keys::secret(SECRET).unwrap(), &["RS256"], ISSUER, "pay").is_err());
+}
+
+#[tokio::test]
+async fn a_key_set_gives_the_one_key_that_is_meant_for_the_token() {
+    let (key, token) = signer("a");
+    let changed = |changes| merged(key.clone(), changes);
+    for (keys, accepted) in [
+        (json!([changed(json!({"use": "sig", "alg": "EdDSA", "key_ops": ["verify"]}))]), true),
+        (json!([key, changed(json!({"use": "enc"})), 7]), true),
+        (json!([key, key]), false),
+        (json!([signer("a").0]), false),
+        (json!([changed(json!({"kid": "b"}))]), false),
+        (json!([changed(json!({"alg": "RS256"}))]), false),
+        (json!([changed(json!({"key_ops": ["sign"]}))]), false),
+        (json!([changed(json!({"kty": "RSA", "n": "AQAB", "e": "AQAB"}))]), false),
+    ] {
+        let (identity, _) =
+            provider(Keys::set(json!({"keys": keys})).unwrap(), &["EdDSA", "RS256"]);
+        assert_eq!(identity.verify(&token).await.is_ok(), accepted, "{keys}");
+    }
+}
+
+#[tokio::test]
+async fn a_fetched_key_set_follows_rotation_without_being_hammered() {
+    let ((old_key, old), (new_key, new)) = (signer("old"), signer("new"));
+    let serving = |keys| Then::Reply(200, json!({"keys": keys}).to_string());
+    let server = Server::https(serving(json!([old_key])));
+    let (identity, elapsed) = provider(Keys::fetched(endpoint(&server)), &["EdDSA"]);
+    let check = async |at, token: &str| {
+        elapsed.store(at, SeqCst);
+        (identity.verify(token).await.is_ok(), server.requests().len())
+    };
+    assert_eq!(check(0, &old).await, (true, 1));
+    server.now(serving(json!([old_key, new_key])));
+    assert_eq!(check(29, &new).await, (false, 1));
+    assert_eq!(check(30, &new).await, (true, 2));
+    server.now(Then::Reply(302, String::new()));
+    assert_eq!(check(630, &old).await, (true, 3), "the last good set outlives an outage");
+    server.now(serving(json!([new_key])));
+    assert_eq!(check(660, &old).await, (false, 4), "a withdrawn key stops working");
+    assert!(Endpoint::new(&server.url.replace("https", "http")).is_err());
+}
+
+#[tokio::test]
+async fn a_feed_revokes_by_subject_or_token_id_and_by_nothing_else() {
+    let folder = tempfile::tempdir().unwrap();
+    let feed = folder.path().join("feed");
+    let disabled = "https://schemas.openid.net/secevent/risc/event-type/account-disabled";
+    let by_id = json!({"format": "jwt_id", "jti": "t1"});
+    for (entry, revoked) in [
+        (revoking_bot().to_string(), true),
+        (token(json!({}), revoking_bot()), true),
+        (revoking(by_id.clone()).to_string(), true),
+        (revoking(json!({"format": "opaque", "id": "bot"})).to_string(), true),
+        (
+            json!({"sub_id": {"format": "opaque", "id": "t1"}, "events": {disabled: {}}})
+                .to_string(),
+            true,
+        ),
+        (format!("\u{feff}{}\r\n\r\n", revoking_bot()), true),
+        (format!("not json\n[]\n{}", revoking_bot()), true),
+        (revoking(json!({"format": "iss_sub", "iss": "other", "sub": "bot"})).to_string(), false),
+        (
+            revoking(json!({"format": "iss_sub", "iss": ISSUER, "sub": "agent-name"})).to_string(),
+            false,
+        ),
+        (json!({"sub_id": by_id, "events": {"other": {}}}).to_string(), false),
+    ] {
+        std::fs::write(&feed, &entry).unwrap();
+        let watching = |issuer| {
+            with_secret()
+                .0
+                .with_agent_claim("name")
+                .with_revocations(Revocations::file(&feed, [issuer]))
+        };
+        let claims = json!({"name": "agent-name"});
+        assert_eq!(accepts(&watching(ISSUER), claims.clone()).await, !revoked, "{entry}");
+        assert!(accepts(&watching("other"), claims).await);
+    }
+}
+
+#[tokio::test]
+async fn a_file_feed_is_followed_never_forgets_and_goes_stale_only_when_unreadable() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("feed");
+    let (identity, elapsed) = with_secret();
+    let feed = Revocations::file(&path, [ISSUER]).with_max_staleness(Duration::from_secs(100));
+    let identity = identity.with_revocations(feed);
+    let check = async |at, subject: &str| {
+        elapsed.store(at, SeqCst);
+        accepts(&identity, json!({"sub": subject})).await
+    };
+    assert!(!check(0, "bot").await, "never read");
+    std::fs::write(&path, "").unwrap();
+    assert!(check(0, "bot").await && check(500, "bot").await);
+    std::fs::write(&path, revoking_bot().to_string()).unwrap();
+    assert!(!check(500, "bot").await);
+    std::fs::write(&path, "").unwrap();
+    assert!(!check(500, "bot").await);
+    std::fs::write(&path, b"\xff\xfe{\0").unwrap();
+    assert!(check(600, "other").await && !check(601, "other").await);
+}
+
+#[tokio::test]
+async fn a_polled_feed_is_asked_once_a_minute() {
+    let server = Server::https(Then::Reply(200, r#"{"sets": {}}"#.into()));
+    let (identity, elapsed) = with_secret();
+    let feed = Revocations::polled(endpoint(&server).with_bearer("key"), [ISSUER]);
+    let identity = identity.with_revocations(feed);
+    for (at, accepted, polls) in [(0, true, 1), (59, true, 1), (60, false, 2)] {
+        elapsed.store(at, SeqCst);
+        assert_eq!(
+            (accepts(&identity, json!({})).await, server.requests().len()),
+            (accepted, polls)
+        );
+        let sets = json!({"sets": {"1": token(json!({}), revoking_bot())}});
+        server.now(Then::Reply(200, sets.to_string()));
+    }
+    let request = &server.requests()[0];
+    assert!(request.contains("authorization: Bearer key") && request.contains("returnImmediately"));
+}

@@ -1,0 +1,3 @@
+//! The `ctrlrun` command, as its users run it.
+
+mod turn;
