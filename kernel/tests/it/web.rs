@@ -62,7 +62,11 @@ impl Server {
         let listener = bind(address).listen(16).unwrap();
         let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-        let config = ServerConfig::builder()
+        #[allow(deprecated, reason = "the provider that the client uses")]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.der().clone()], key);
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
