@@ -118,6 +118,8 @@ pub enum ProblemKind {
     UnmetRequirement,
     /// A known-failures entry now passes, or matches nothing.
     StaleKnownFailure,
+    /// The head that an audit was asked to check is older than the receipts that are left.
+    UncheckedHead,
 }
 
 impl std::fmt::Display for ProblemKind {
@@ -125,6 +127,7 @@ impl std::fmt::Display for ProblemKind {
         f.write_str(match self {
             Self::UnmetRequirement => "unmet requirement",
             Self::StaleKnownFailure => "stale known failure",
+            Self::UncheckedHead => "unchecked head",
         })
     }
 }

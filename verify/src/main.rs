@@ -25,6 +25,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Judge a store or an export against the guarantees, changing nothing
+    Audit(commands::audit::Args),
     /// Give a looping agent a budget of turns, and stop it when they are spent
     #[command(subcommand)]
     Turn(commands::turn::Command),
@@ -41,6 +43,7 @@ impl Command {
             console::log_to_stderr();
         }
         match self {
+            Self::Audit(args) => commands::audit::run(args),
             Self::Turn(command) => commands::turn::run(command),
             Self::Completions(args) => commands::completions::run(args),
             Self::Man(args) => commands::man::run(args),

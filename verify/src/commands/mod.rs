@@ -1,5 +1,6 @@
 //! One thin module for each command: its `Args`, and a `run` that returns an `Outcome`.
 
+pub mod audit;
 pub mod completions;
 pub mod man;
 pub mod turn;

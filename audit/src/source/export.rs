@@ -1,0 +1,76 @@
+//! Reads receipts from JSON lines.
+
+use std::io::{BufRead, Read};
+
+use super::SQLITE_MAGIC;
+use super::rows::{Batch, Cell, MAX_VALUE_BYTES};
+use super::tables::LINES;
+use crate::{AuditError, json};
+
+/// What the `receipts` command prints for an empty store.
+const NO_RECEIPTS: &[u8] = b"no receipts yet";
+/// A file with no receipt among this many lines is not a damaged export but something else.
+const PATIENCE: i64 = 100;
+
+pub fn scan(input: &mut dyn BufRead, sink: &mut dyn FnMut(Batch)) -> Result<(), AuditError> {
+    let (mut batch, mut line) = (Batch::new(LINES), Vec::new());
+    let (mut recognised, mut first_cause, mut strangers) = (false, None, 0);
+    for number in 1.. {
+        line.clear();
+        if (&mut *input).take(MAX_VALUE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            break;
+        }
+        // Files that were joined have a byte order mark at each seam.
+        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let huge = line.len() > MAX_VALUE_BYTES && !line.ends_with(b"\n");
+        if text == NO_RECEIPTS {
+            recognised = true;
+            continue;
+        } else if text.is_empty() {
+            continue;
+        }
+        if !recognised {
+            recognised = is_receipt(text);
+            strangers += 1;
+            first_cause.get_or_insert_with(|| cause(text));
+            if !recognised && (strangers == PATIENCE || huge && !text.starts_with(b"{")) {
+                break;
+            }
+        }
+        batch.push(Cell::Integer(number));
+        if huge {
+            batch.push(Cell::Huge);
+            input.skip_until(b'\n')?;
+        } else {
+            batch.push_text(text);
+        }
+        batch.end_row(sink);
+    }
+    if !recognised {
+        return Err(AuditError::not_evidence(first_cause.unwrap_or("it is empty")));
+    }
+    sink(batch);
+    Ok(())
+}
+
+fn is_receipt(line: &[u8]) -> bool {
+    let document = str::from_utf8(line).ok().and_then(|text| json::parse(text).ok());
+    document.is_some_and(|document| document.root.get("receipt_id").is_some())
+}
+
+/// Why a file that starts with this line is no export.
+fn cause(line: &[u8]) -> &'static str {
+    match line {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..] => {
+            "it is UTF-16; save it as UTF-8"
+        }
+        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => "it is compressed; unpack it first",
+        [b'-', b'-', ..] | [b'P', b'G', b'D', b'M', b'P', ..] => {
+            "it is a database dump; restore it, then audit the database"
+        }
+        [b'[', ..] | b"{" => "an export has one receipt on each line; `jq -c` writes that form",
+        _ if line.starts_with(SQLITE_MAGIC) => "a SQLite database cannot be piped; give its path",
+        _ if line.starts_with(br#"{"event_id""#) => "it holds events; audit the receipts instead",
+        _ => "it is neither a SQLite database nor an export of receipts, one JSON object a line",
+    }
+}

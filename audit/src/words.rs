@@ -1,0 +1,98 @@
+//! How stored values are named in a sentence.
+
+use std::fmt;
+
+use ctrlrun_kernel::internal::time;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+const MAX_QUOTED_CHARS: usize = 160;
+
+/// Stored text: cut short, and quoted with its control characters escaped unless it is a plain name.
+pub struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:@".contains(&byte);
+        match self.0.char_indices().nth(MAX_QUOTED_CHARS) {
+            Some((cut, _)) => write!(f, "{:?}...", &self.0[..cut]),
+            None if !self.0.is_empty() && self.0.bytes().all(plain) => f.write_str(self.0),
+            None => write!(f, "{:?}", self.0),
+        }
+    }
+}
+
+/// A row, by its table's noun and its key: `effect refund:17`.
+pub struct Named<'a>(pub &'static str, pub &'a str);
+
+impl fmt::Display for Named<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.0, Quoted(self.1))
+    }
+}
+
+/// A row that has a number for its key: `event 12`.
+pub struct Numbered(pub &'static str, pub i64);
+
+impl fmt::Display for Numbered {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.0, self.1)
+    }
+}
+
+/// Which receipt: its place in the chain if it has one, and its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ReceiptName<'a> {
+    pub seq: Option<i64>,
+    pub id: &'a str,
+}
+
+impl ReceiptName<'_> {
+    /// Where findings about it sort.
+    pub fn order(self) -> i64 {
+        self.seq.unwrap_or(0)
+    }
+}
+
+impl fmt::Display for ReceiptName<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.seq {
+            Some(seq) => write!(f, "receipt {seq} ({})", Quoted(self.id)),
+            None => Named("receipt", self.id).fmt(f),
+        }
+    }
+}
+
+/// An instant, in microseconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(pub i64);
+
+impl Time {
+    pub const MILLISECOND: i64 = 1000;
+    pub const SECOND: i64 = 1_000_000;
+
+    pub fn parse(text: &str) -> Option<Time> {
+        time::parse(text).map(Time::from)
+    }
+
+    pub fn plus(self, micros: i64) -> Time {
+        Time(self.0.saturating_add(micros))
+    }
+
+    /// Cut as a receipt cuts it.
+    pub fn to_millis(self) -> Time {
+        Time(self.0 - self.0.rem_euclid(Time::MILLISECOND))
+    }
+}
+
+impl From<Timestamp> for Time {
+    fn from(at: Timestamp) -> Time {
+        Time(at.as_microsecond())
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        Timestamp::from_microsecond(self.0).unwrap_or(Timestamp::MAX).fmt(f)
+    }
+}
