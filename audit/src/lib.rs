@@ -44,12 +44,14 @@ use source::{Opened, Store};
 /// How often a SQLite file that changed under the reader is read again.
 const ATTEMPTS: usize = 8;
 
+type Progress = dyn Fn(u64, Option<u64>) + Send + Sync;
+
 /// An audit's settings. Its methods block, so an async program calls them on a thread of their own.
 #[derive(Default)]
 pub struct Audit {
     policies: Vec<Policy>,
     expected_head: Option<ChainHead>,
-    progress: Option<Box<dyn Fn(u64, Option<u64>) + Send + Sync>>,
+    progress: Option<Box<Progress>>,
 }
 
 impl Audit {

@@ -112,10 +112,13 @@ remarks! {
     NewerFormat "newer_format" "Migrations or receipts of a newer format, judged by today's rules";
 }
 
+/// Its place in the order, its sentence and its rows.
+type Violation = (i64, String, Vec<String>);
+
 #[derive(Default)]
 pub struct Tally {
     checked: [AtomicU64; GuaranteeId::ALL.len()],
-    findings: Mutex<BTreeMap<Rule, Capped<(i64, String, Vec<String>)>>>,
+    findings: Mutex<BTreeMap<Rule, Capped<Violation>>>,
     notes: Mutex<BTreeMap<Remark, Capped<(i64, String)>>>,
 }
 

@@ -228,10 +228,7 @@ impl<'a> Judge<'a> {
     /// Judges the run against each of its grants, and gives the charges that it owes.
     fn grants(&self) -> Vec<Charge<'a>> {
         let authority = self.policy.and_then(Policy::authority);
-        let mut owes = Vec::new();
-        if self.run.resumed == Resumed::No {
-            owes.clone_from(&self.receipt.charges);
-        }
+        let mut owes = if self.case.is_export { Vec::new() } else { self.receipt.charges.clone() };
         let Some(id) = self.run.grant else {
             if authority.is_some() && (!self.case.is_export || self.receipt.version >= GRANTS_FROM)
             {

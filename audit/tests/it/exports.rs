@@ -48,14 +48,19 @@ fn a_late_start_is_normal_and_a_gap_is_not() {
 
     lines.remove(20);
     let first = audit(lines.join("\n")).findings.remove(0).sentence;
-    assert!(first.starts_with("Chain break missing at seq 21") && first.contains("sink"), "{first}");
+    assert!(
+        first.starts_with("Chain break missing at seq 21") && first.contains("sink"),
+        "{first}"
+    );
 }
 
 #[test]
 fn a_damaged_line_is_a_finding() {
     let stub = r#"{"seq":5,"receipt_id":"ctr_0","refusal":"ValueError","hash":null}"#;
     let huge = format!("{{{}", " ".repeat(17 << 20));
-    for (index, line, rule) in [(4, stub, "content_altered"), (0, "{", "malformed_row"), (88, &huge, "malformed_row")] {
+    for (index, line, rule) in
+        [(4, stub, "content_altered"), (0, "{", "malformed_row"), (88, &huge, "malformed_row")]
+    {
         let mut lines = honest();
         lines[index] = line.to_owned();
         let report = audit(lines.join("\n"));
@@ -67,7 +72,8 @@ fn a_damaged_line_is_a_finding() {
 #[test]
 fn what_is_no_export_is_refused_with_the_cause() {
     let lines = honest();
-    let utf16: Vec<_> = format!("\u{feff}{}", lines[0]).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<_> =
+        format!("\u{feff}{}", lines[0]).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let pretty = format!("{:#}", serde_json::from_str::<Value>(&lines[0]).unwrap());
     for (bytes, cause) in [
         (&utf16[..], "UTF-16"),
@@ -84,7 +90,8 @@ fn what_is_no_export_is_refused_with_the_cause() {
 
 #[test]
 fn the_export_of_each_honest_store_is_clean() {
-    for entry in manifest().iter().filter(|e| e.format == "sqlite" && e.file.starts_with("honest")) {
+    for entry in manifest().iter().filter(|e| e.format == "sqlite" && e.file.starts_with("honest"))
+    {
         let text = exported(&entry.sample());
         entry.check(|audit| audit.export(text.as_bytes(), &entry.file).unwrap());
     }
@@ -93,13 +100,28 @@ fn the_export_of_each_honest_store_is_clean() {
 #[test]
 fn receipts_alone_show_these_violations() {
     let shown = [
-        "approval-twice", "effect-twice", "two-winners", "no-principal", "expired-root", "unlisted",
-        "attempt-reused", "past-ceiling", "precondition-moved", "unentitled", "self-approved",
-        "counted-twice", "quorum-lowered", "out-of-scope", "off-task", "rewritten", "repeated-key",
+        "approval-twice",
+        "effect-twice",
+        "two-winners",
+        "no-principal",
+        "expired-root",
+        "unlisted",
+        "attempt-reused",
+        "past-ceiling",
+        "precondition-moved",
+        "unentitled",
+        "self-approved",
+        "counted-twice",
+        "quorum-lowered",
+        "out-of-scope",
+        "off-task",
+        "rewritten",
+        "repeated-key",
     ];
     let manifest = manifest();
     for name in shown {
-        let entry = manifest.iter().find(|entry| entry.file == format!("bad-{name}.db.gz")).unwrap();
+        let entry =
+            manifest.iter().find(|entry| entry.file == format!("bad-{name}.db.gz")).unwrap();
         let report = entry.audit().export(exported(&entry.sample()).as_bytes(), name).unwrap();
         entry.assert_named(&report);
     }

@@ -28,7 +28,10 @@ fn effect(seq: u32, set: &str) -> String {
 }
 
 fn delegation(seq: u32, set: &str) -> String {
-    format!("UPDATE delegations SET {set} WHERE delegation_id = {};", field(seq, "authority_grant_id"))
+    format!(
+        "UPDATE delegations SET {set} WHERE delegation_id = {};",
+        field(seq, "authority_grant_id")
+    )
 }
 
 fn grant(seq: u32, path: &str, value: &str) -> String {
@@ -60,22 +63,35 @@ fn forging_nothing_changes_nothing() {
 #[test]
 fn approvals() {
     let unpinned = approval(64, "required_roles = NULL");
-    let requester = "json_set(approvers, '$[0].agent', 'support-bot', '$[0].user', 'ana@example.com')";
-    each_is_found("honest-rich.db", &[
-        ("approval_absent", approval(24, "approval_id = 'apr_other'")),
-        ("approval_mismatch", approval(24, "action_json = json_set(action_json, '$.name', 'x')")),
-        ("unapproved", receipt(24, "approval_id", "NULL") + &receipt(24, "decision", "'allow'")),
-        ("approval_expired", approval(24, "expires_at = granted_at")),
-        ("approval_unspent", approval(24, "consumed_at = NULL")),
-        ("precondition_moved", receipt(83, "precondition_at_recheck", "NULL")),
-        ("precondition_moved", approval(24, "precondition_fingerprint = 'sha256:0'")),
-        ("approver_unentitled", receipt(53, "approvers[1].entitled", "json('[\"ops-2\"]')")),
-        ("approver_unentitled", unpinned + &receipt(64, "approvers[0].entitled", "json('[]')")),
-        ("policy_self_approved", approval(2, &format!("approvers = {requester}"))),
-        ("quorum_short", approval(53, "approvers = NULL") + &receipt(53, "approvers", "json('[]')")),
-        ("quorum_short", approval(24, "approvals_required = 2")),
-        ("self_approved", approval(45, &format!("approvers = {requester}"))),
-    ]);
+    let requester =
+        "json_set(approvers, '$[0].agent', 'support-bot', '$[0].user', 'ana@example.com')";
+    each_is_found(
+        "honest-rich.db",
+        &[
+            ("approval_absent", approval(24, "approval_id = 'apr_other'")),
+            (
+                "approval_mismatch",
+                approval(24, "action_json = json_set(action_json, '$.name', 'x')"),
+            ),
+            (
+                "unapproved",
+                receipt(24, "approval_id", "NULL") + &receipt(24, "decision", "'allow'"),
+            ),
+            ("approval_expired", approval(24, "expires_at = granted_at")),
+            ("approval_unspent", approval(24, "consumed_at = NULL")),
+            ("precondition_moved", receipt(83, "precondition_at_recheck", "NULL")),
+            ("precondition_moved", approval(24, "precondition_fingerprint = 'sha256:0'")),
+            ("approver_unentitled", receipt(53, "approvers[1].entitled", "json('[\"ops-2\"]')")),
+            ("approver_unentitled", unpinned + &receipt(64, "approvers[0].entitled", "json('[]')")),
+            ("policy_self_approved", approval(2, &format!("approvers = {requester}"))),
+            (
+                "quorum_short",
+                approval(53, "approvers = NULL") + &receipt(53, "approvers", "json('[]')"),
+            ),
+            ("quorum_short", approval(24, "approvals_required = 2")),
+            ("self_approved", approval(45, &format!("approvers = {requester}"))),
+        ],
+    );
 }
 
 #[test]
@@ -83,25 +99,28 @@ fn effects() {
     let (delete, resolution) = ("DELETE FROM events", "type = 'EFFECT_RESOLVED'");
     let to_committed = "UPDATE events SET data_json = '{\"state\":\"committed\"}'";
     let first_attempt = "UPDATE events SET data_json = '{\"attempt\":1}'";
-    each_is_found("honest-rich.db", &[
-        ("ran_after_commit", effect(5, "attempt = 2")),
-        ("ran_after_commit", keyed(to_committed, 37, resolution)),
-        ("blind_retry", keyed(delete, 37, resolution)),
-        ("blind_retry", keyed(delete, 37, "type IN ('EFFECT_RESOLVED', 'EFFECT_RESERVED')")),
-        ("attempt_reused", keyed(first_attempt, 57, "type = 'EFFECT_RESERVED'")),
-        ("ambiguous_as_failed", effect(49, "state = 'failed'")),
-        ("outcome_disagrees", effect(5, "state = 'executing'")),
-        ("outcome_disagrees", effect(57, "attempt = 2")),
-        ("outcome_disagrees", effect(5, &format!("action_id = {}", field(6, "action_id")))),
-        ("outcome_disagrees", receipt(3, "result", "'blocked'")),
-        ("outcome_disagrees", receipt(3, "result", "'observed'")),
-        ("effect_missing", keyed("DELETE FROM effects", 5, "true")),
-        ("event_missing", keyed(delete, 5, "type = 'ACTION_PROPOSED'")),
-        ("event_missing", effect(71, "action_id = 'act_0'")),
-        ("policy_marker", effect(5, "effect_key = 'policy:sha256:0'")),
-        ("action_hash", receipt(5, "action", "'ctrlrun.retention.prune'")),
-        ("table_missing", "DROP TABLE approvals;".into()),
-    ]);
+    each_is_found(
+        "honest-rich.db",
+        &[
+            ("ran_after_commit", effect(5, "attempt = 2")),
+            ("ran_after_commit", keyed(to_committed, 37, resolution)),
+            ("blind_retry", keyed(delete, 37, resolution)),
+            ("blind_retry", keyed(delete, 37, "type IN ('EFFECT_RESOLVED', 'EFFECT_RESERVED')")),
+            ("attempt_reused", keyed(first_attempt, 57, "type = 'EFFECT_RESERVED'")),
+            ("ambiguous_as_failed", effect(49, "state = 'failed'")),
+            ("outcome_disagrees", effect(5, "state = 'executing'")),
+            ("outcome_disagrees", effect(57, "attempt = 2")),
+            ("outcome_disagrees", effect(5, &format!("action_id = {}", field(6, "action_id")))),
+            ("outcome_disagrees", receipt(3, "result", "'blocked'")),
+            ("outcome_disagrees", receipt(3, "result", "'observed'")),
+            ("effect_missing", keyed("DELETE FROM effects", 5, "true")),
+            ("event_missing", keyed(delete, 5, "type = 'ACTION_PROPOSED'")),
+            ("event_missing", effect(71, "action_id = 'act_0'")),
+            ("policy_marker", effect(5, "effect_key = 'policy:sha256:0'")),
+            ("action_hash", receipt(5, "action", "'ctrlrun.retention.prune'")),
+            ("table_missing", "DROP TABLE approvals;".into()),
+        ],
+    );
 }
 
 #[test]
@@ -109,42 +128,51 @@ fn grants() {
     let past = "'2026-01-01T00:00:00+00:00'";
     let own_parent = delegation(84, "parent_id = delegation_id");
     let ledger = |set| keyed(&format!("UPDATE budget_ledger SET {set}"), 26, "metric = 'amount'");
-    each_is_found("honest-rich.db", &[
-        ("principal_expired", receipt(5, "principal.expires_at", past)),
-        ("grant_expired", grant(19, "expires_at", past)),
-        ("grant_revoked", delegation(19, &format!("revoked_at = {past}"))),
-        ("grant_revoked", delegation(84, &format!("revoked_at = {}", field(84, "finished_at")))),
-        ("delegation_broken", own_parent),
-        ("delegation_broken", delegation(84, "parent_id = 'dlg_0'")),
-        ("delegation_broken", receipt(5, "authority_grant_id", "'dlg_0'")),
-        ("delegation_widened", grant(85, "resources", "NULL")),
-        ("delegation_widened", grant(85, "environments", "json('[\"production\",\"x\"]')")),
-        ("delegation_widened", grant(85, "budgets[0].window", "60")),
-        ("delegation_widened", grant(84, "delegable", "json('false')")),
-        ("delegation_widened", grant(39, "expires_at", "'2027-01-01T00:00:00+00:00'")),
-        ("delegation_widened", delegation(39, "parent_id = 'seasonal'")),
-        ("outside_grant", grant(85, "constraints.amount_lte", "352")),
-        ("outside_grant", grant(85, "subject.agent", "'another'")),
-        ("outside_grant", receipt(5, "authority_grant_id", "'seasonal'")),
-        ("outside_grant", receipt(39, "authority_grant_id", "'incident'")),
-        ("off_task", receipt(17, "task", "NULL")),
-        ("uncharged", ledger("amount = 1")),
-        ("uncharged", receipt(26, "budget_charges", "json('[]')") + &ledger("attempt = 9")),
-        ("released_early", ledger("released_at = consumed_at")),
-        ("overspent", grant(85, "budgets[0].limit", "1261")),
-        ("malformed_row", ledger("amount = -4000")),
-    ]);
+    each_is_found(
+        "honest-rich.db",
+        &[
+            ("principal_expired", receipt(5, "principal.expires_at", past)),
+            ("grant_expired", grant(19, "expires_at", past)),
+            ("grant_revoked", delegation(19, &format!("revoked_at = {past}"))),
+            (
+                "grant_revoked",
+                delegation(84, &format!("revoked_at = {}", field(84, "finished_at"))),
+            ),
+            ("delegation_broken", own_parent),
+            ("delegation_broken", delegation(84, "parent_id = 'dlg_0'")),
+            ("delegation_broken", receipt(5, "authority_grant_id", "'dlg_0'")),
+            ("delegation_widened", grant(85, "resources", "NULL")),
+            ("delegation_widened", grant(85, "environments", "json('[\"production\",\"x\"]')")),
+            ("delegation_widened", grant(85, "budgets[0].window", "60")),
+            ("delegation_widened", grant(84, "delegable", "json('false')")),
+            ("delegation_widened", grant(39, "expires_at", "'2027-01-01T00:00:00+00:00'")),
+            ("delegation_widened", delegation(39, "parent_id = 'seasonal'")),
+            ("outside_grant", grant(85, "constraints.amount_lte", "352")),
+            ("outside_grant", grant(85, "subject.agent", "'another'")),
+            ("outside_grant", receipt(5, "authority_grant_id", "'seasonal'")),
+            ("outside_grant", receipt(39, "authority_grant_id", "'incident'")),
+            ("off_task", receipt(17, "task", "NULL")),
+            ("uncharged", ledger("amount = 1")),
+            ("uncharged", receipt(26, "budget_charges", "json('[]')") + &ledger("attempt = 9")),
+            ("released_early", ledger("released_at = consumed_at")),
+            ("overspent", grant(85, "budgets[0].limit", "1261")),
+            ("malformed_row", ledger("amount = -4000")),
+        ],
+    );
 }
 
 #[test]
 fn prunes() {
-    each_is_found("honest-pruned.db", &[
-        ("false_checkpoint", "UPDATE holds SET released_at = NULL;".into()),
-        ("false_checkpoint", "UPDATE anchors SET kind = 'interval';".into()),
-        ("false_checkpoint", "DELETE FROM receipts;".into()),
-        ("anchor_broken", "UPDATE anchors SET seq = 999 WHERE seq = 60;".into()),
-        ("receipts_erased", "DELETE FROM receipts WHERE seq > 20;".into()),
-    ]);
+    each_is_found(
+        "honest-pruned.db",
+        &[
+            ("false_checkpoint", "UPDATE holds SET released_at = NULL;".into()),
+            ("false_checkpoint", "UPDATE anchors SET kind = 'interval';".into()),
+            ("false_checkpoint", "DELETE FROM receipts;".into()),
+            ("anchor_broken", "UPDATE anchors SET seq = 999 WHERE seq = 60;".into()),
+            ("receipts_erased", "DELETE FROM receipts WHERE seq > 20;".into()),
+        ],
+    );
 }
 
 #[test]
@@ -187,7 +215,8 @@ fn text_that_hashes_like_the_original_but_reads_differently_is_found() {
         ("content_altered", r#""amount":{"$serde_json::private::RawValue":"138"}"#),
         ("repeated_key", r#""\u0061mount":9999,"amount":138"#),
     ] {
-        let edit = format!(r#"UPDATE receipts SET json = replace(json, '"amount":138', '{disguise}')"#);
+        let edit =
+            format!(r#"UPDATE receipts SET json = replace(json, '"amount":138', '{disguise}')"#);
         let report = Sample::rich().edit(&format!("{edit} WHERE seq = 5")).audit();
         assert!(rules(&report).contains(rule), "{disguise}: {:#?}", report.findings);
     }
@@ -206,7 +235,8 @@ fn a_pinned_head_shows_a_cut_tail_and_a_rewrite() {
         assert_eq!(rules(&pinned(head.seq, &head.hash, forged)), ["pinned_head"].into());
     }
 
-    let earlier = Sample::rich().forge("DELETE FROM receipts WHERE seq = 117;").audit().head.unwrap();
+    let earlier =
+        Sample::rich().forge("DELETE FROM receipts WHERE seq = 117;").audit().head.unwrap();
     assert_clean(&pinned(earlier.seq, &earlier.hash, Sample::rich()));
 
     let behind_a_prune = pinned(5, &Digest::GENESIS.to_string(), Sample::new("honest-pruned.db"));

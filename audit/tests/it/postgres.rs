@@ -35,7 +35,8 @@ fn dumps_get_their_verdict() {
 #[test]
 fn a_hostile_schema_is_a_finding_or_an_error_and_never_a_pass() {
     let Some(server) = postgres() else { return };
-    let entry = manifest().into_iter().find(|entry| entry.file == "honest-postgres.sql.gz").unwrap();
+    let entry =
+        manifest().into_iter().find(|entry| entry.file == "honest-postgres.sql.gz").unwrap();
     let (database, url) = restore(server, &entry);
     let audit = |url: &str| Audit::new().postgres(url);
     let error = |url: &str| audit(url).unwrap_err().to_string();

@@ -85,7 +85,10 @@ fn what_is_no_store_is_refused_with_the_cause() {
 fn a_bad_row_is_a_finding_and_the_audit_goes_on() {
     for (rule, edit) in [
         ("content_altered", "receipts SET json = hex(zeroblob(9000000)) WHERE seq = 3"),
-        ("content_altered", "receipts SET json = replace(hex(zeroblob(99999)), '0', '[') WHERE seq = 3"),
+        (
+            "content_altered",
+            "receipts SET json = replace(hex(zeroblob(99999)), '0', '[') WHERE seq = 3",
+        ),
         ("content_altered", "receipts SET json = CAST(json AS BLOB) WHERE seq = 3"),
         ("missing", "receipts SET seq = 9223372036854775807 WHERE seq = 3"),
         ("missing", "receipts SET seq = -9223372036854775808 WHERE seq = 3"),
@@ -121,7 +124,8 @@ fn two_receipts_at_one_seq_are_both_judged() {
 
 #[test]
 fn a_newer_migration_is_a_note() {
-    let report = Sample::rich().edit("INSERT INTO schema_version VALUES ('0009_x', '', '')").audit();
+    let report =
+        Sample::rich().edit("INSERT INTO schema_version VALUES ('0009_x', '', '')").audit();
     assert_clean(&report);
     assert!(crate::support::has_note(&report, "newer_format"));
 }

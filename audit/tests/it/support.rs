@@ -62,7 +62,8 @@ impl Sample {
         let (mut seq, mut hash): (i64, String) = connection
             .query_row(start, [], |row| row.try_into())
             .unwrap_or((0, Digest::GENESIS.to_string()));
-        let mut query = connection.prepare("SELECT rowid, json FROM receipts ORDER BY seq").unwrap();
+        let mut query =
+            connection.prepare("SELECT rowid, json FROM receipts ORDER BY seq").unwrap();
         let rows = query.query_map([], |row| row.try_into()).unwrap();
         for (rowid, text) in rows.collect::<Result<Vec<(i64, String)>, _>>().unwrap() {
             let mut document: Value = serde_json::from_str(&text).unwrap();

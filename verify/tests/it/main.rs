@@ -1,3 +1,4 @@
 //! The `ctrlrun` command, as its users run it.
 
+mod audit;
 mod turn;
