@@ -29,6 +29,7 @@ pub struct Case<'a> {
     /// When the first receipt that a prune kept was finished.
     pub first_kept: OnceLock<Time>,
     pub outcomes: Outcomes,
+    pub observation: actions::Observation,
     pub ledgers: budgets::Ledgers,
     pub by_seq: Groups,
     pub by_action: Groups,
@@ -50,6 +51,7 @@ impl<'a> Case<'a> {
             retention: Retention::default(),
             first_kept: OnceLock::new(),
             outcomes: Outcomes::default(),
+            observation: actions::Observation::default(),
             ledgers: budgets::Ledgers::default(),
             by_seq: Groups::default(),
             by_action: Groups::default(),

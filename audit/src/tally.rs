@@ -98,6 +98,9 @@ remarks! {
         "Charges restored by a late success, which may leave a budget above its limit";
     RacedRevocation "raced_revocation" "Actions that began while their revocation was being written";
     ResumedDenied "resumed_after_denial" "Suspended actions that resumed though by then denied";
+    ResumedFromObserve "resumed_near_observe"
+        "Resumed actions that may have begun in observe mode, and were not held to an approval or \
+         a grant";
     Undecidable "needs_the_store"
         "Receipts that are violations unless the action was resumed or was approved under another \
          policy, which an export does not show";

@@ -10,11 +10,10 @@ use crate::tally::Remark;
 use crate::words::Numbered;
 
 /// The types that show only that their action existed.
-const OTHER_TYPES: [&str; 16] = [
+const OTHER_TYPES: [&str; 15] = [
     "POLICY_EVALUATED",
     "EXECUTION_STARTED",
     "ACTION_DENIED",
-    "APPROVAL_CONSUMED",
     "APPROVAL_DENIED",
     "APPROVAL_EXPIRED",
     "APPROVAL_GRANTED",
@@ -59,8 +58,8 @@ pub fn take<'r>(case: &Case, row: Row<'r>, previous: &mut Option<&'r str>) -> Re
         "EXECUTION_FAILED" => outcome(Outcome::Failed),
         "EXECUTION_AMBIGUOUS" => outcome(Outcome::Ambiguous),
         "EXECUTION_RESUMED" => Some(actions::Fact::Resumed(stamp)),
-        "APPROVAL_CONSUMED" if *data.at("required") == Json::Bool(false) => {
-            Some(actions::Fact::ApprovalUnneeded)
+        "APPROVAL_CONSUMED" => {
+            Some(actions::Fact::Consumed { needed: *data.at("required") != Json::Bool(false) })
         }
         "EFFECT_RESERVED" => {
             step(Step::Reserved(data.at("attempt").integer()));

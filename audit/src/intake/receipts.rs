@@ -170,6 +170,9 @@ fn file(case: &Case, receipt: Receipt, root: &Json, scratch: &mut Vec<u8>) {
     if revision.is_none() {
         tally.note(Remark::Unbound, name.order(), &name);
     }
+    if receipt.ending == Ending::Observed {
+        case.observation.include(receipt.started);
+    }
     if let Some(scope) = root.at("scope_hash").text() {
         scopes::file(case, scope, &receipt, root.at("decision_reason").text());
     }

@@ -1,6 +1,7 @@
 //! G11: an action's receipts, events and effect row must tell one story.
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 
 use ctrlrun_reports::GuaranteeId;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::effects::{self, is_policy_marker};
 use super::run::{Resumed, Run};
 use crate::case::Case;
-use crate::groups::Group;
+use crate::groups::{Group, lock};
 use crate::receipt::{Ending, Outcome, Receipt};
 use crate::tally::{Remark, Rule};
 use crate::words::{Named, Numbered, Time};
@@ -33,7 +34,10 @@ pub enum Fact<'a> {
         key: Option<&'a str>,
     },
     Granted(Stamp, &'a str),
-    ApprovalUnneeded,
+    /// It spent an approval.
+    Consumed {
+        needed: bool,
+    },
     Resumed(Stamp),
     Ended(Stamp, Outcome),
     /// It has some other event.
@@ -51,6 +55,8 @@ struct History<'a> {
     proposals: Vec<(Stamp, Option<&'a str>)>,
     hashes: BTreeSet<&'a str>,
     grants: Vec<(Stamp, &'a str)>,
+    grants_agree: bool,
+    spent_approval: bool,
     approval_unneeded: bool,
     resumed: Option<Stamp>,
     endings: Vec<(Stamp, Outcome)>,
@@ -103,7 +109,7 @@ pub fn judge(case: &Case, group: &Group) {
                         violation(Rule::EventMissing, sentence);
                     }
                 }
-                history.run(group.key, receipt).judge(case);
+                history.run(case, group.key, receipt).judge(case);
             }
             Ending::Refused => {
                 if let Some(ended) = endings.first()
@@ -146,7 +152,10 @@ fn gather<'a>(group: &Group<'a>) -> Gathered<'a> {
                 history.hashes.insert(hash);
             }
             Fact::Granted(stamp, grant) => history.grants.push((stamp, grant)),
-            Fact::ApprovalUnneeded => history.approval_unneeded = true,
+            Fact::Consumed { needed } => {
+                history.spent_approval = true;
+                history.approval_unneeded |= !needed;
+            }
             Fact::Resumed(stamp) => {
                 history.resumed = Some(stamp.min(history.resumed.unwrap_or(stamp)))
             }
@@ -159,6 +168,7 @@ fn gather<'a>(group: &Group<'a>) -> Gathered<'a> {
     }
     history.proposals.sort_unstable();
     history.grants.sort_unstable();
+    history.grants_agree = history.grants.windows(2).all(|pair| pair[0].1 == pair[1].1);
     history.endings.sort_unstable_by_key(|(stamp, _)| *stamp);
     receipts.sort_unstable_by_key(|receipt| receipt.name);
     gathered
@@ -189,7 +199,7 @@ fn judge_observed(case: &Case, receipt: &Receipt) {
 
 impl<'a> History<'a> {
     /// A receipt with the start and the grant that its action really had.
-    fn run(&self, action_id: &'a str, receipt: Receipt<'a>) -> Run<'a> {
+    fn run(&self, case: &Case, action_id: &'a str, mut receipt: Receipt<'a>) -> Run<'a> {
         let action_id = Some(action_id);
         let finished = receipt.finished.plus(Time::MILLISECOND);
         let Some(resumed) = self.resumed else {
@@ -206,8 +216,35 @@ impl<'a> History<'a> {
         let before = |stamp: &Stamp| *stamp < resumed && stamp.at < finished;
         let proposed = self.proposals[..self.proposals.partition_point(|(s, _)| before(s))].last();
         let started = proposed.map_or(receipt.started, |(stamp, _)| stamp.at.min(receipt.started));
+        // Calls that share an action id cannot be told apart, so their grants must agree.
+        let first = self.grants.first().map(|(_, grant)| *grant);
+        let mut grant = first.filter(|_| self.proposals.len() == 1 || self.grants_agree);
+        // What began in observe mode spent no approval and was not charged.
+        if case.observation.is_near(started) && !self.spent_approval && receipt.charges.is_empty() {
+            case.tally.note(Remark::ResumedFromObserve, receipt.name.order(), &receipt.name);
+            (grant, receipt.approval) = (None, None);
+        }
         let resumed = Resumed::Yes { approval_needed: !self.approval_unneeded };
-        Run { action_id, resumed, started, grant: last(&self.grants, before), receipt }
+        Run { action_id, resumed, started, grant, receipt }
+    }
+}
+
+/// The span in which observe mode left receipts.
+#[derive(Default)]
+pub struct Observation(Mutex<Option<(Time, Time)>>);
+
+impl Observation {
+    const MARGIN: i64 = 3600 * Time::SECOND;
+
+    pub fn include(&self, at: Time) {
+        let mut span = lock(&self.0);
+        *span = Some(span.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
+    }
+
+    fn is_near(&self, at: Time) -> bool {
+        lock(&self.0).is_some_and(|(first, last)| {
+            (first.plus(-Self::MARGIN)..=last.plus(Self::MARGIN)).contains(&at)
+        })
     }
 }
 

@@ -181,7 +181,7 @@ fn states_on_the_honest_side_of_each_line() {
         approval(24, "expires_at = consumed_at"),
         receipt(5, "principal.expires_at", &field(5, "started_at")),
         grant(85, "budgets[0].limit", "1262"),
-        grant(85, "constraints.amount_lte", "353"),
+        grant(85, "constraints.amount_lte", "909"),
         effect(49, "state = 'failed', error = 'resolved failed by ana'"),
         "DELETE FROM receipts WHERE seq > 115;".into(),
     ] {
