@@ -4,7 +4,6 @@ mod commands;
 mod console;
 #[allow(dead_code)]
 mod failure;
-#[allow(dead_code)]
 mod policy_file;
 #[allow(dead_code)]
 mod report;
@@ -27,6 +26,9 @@ struct Cli {
 enum Command {
     /// Judge a store or an export against the guarantees, changing nothing
     Audit(commands::audit::Args),
+    /// Work on a policy
+    #[command(subcommand)]
+    Policy(commands::policy::Command),
     /// Give a looping agent a budget of turns, and stop it when they are spent
     #[command(subcommand)]
     Turn(commands::turn::Command),
@@ -44,6 +46,7 @@ impl Command {
         }
         match self {
             Self::Audit(args) => commands::audit::run(args),
+            Self::Policy(command) => commands::policy::run(command),
             Self::Turn(command) => commands::turn::run(command),
             Self::Completions(args) => commands::completions::run(args),
             Self::Man(args) => commands::man::run(args),

@@ -43,7 +43,10 @@ pub(super) fn document(file: &str, root: &Node) -> Result<(Document, Option<Auth
     let label = |name| top.get(name).map(|node| node.non_blank(name).map(String::from)).transpose();
     let mode = top.get("mode").map(|node| node.one_of("mode", &["enforce", "observe"]));
     let registry = Registry::read(top.nullable("controls"), schema)?;
-    let actions = top.required("actions")?;
+    let actions = top.required("actions").map_err(|problem| match top.get("authority") {
+        Some(_) => problem.hint("add `actions:`, or give a file of grants alone as `--authority`"),
+        None => problem,
+    })?;
     let entries = (actions.mapping("actions")?.iter())
         .map(|(key, node)| {
             entry(key, node, schema, &registry)

@@ -1,6 +1,8 @@
 //! One thin module for each command: its `Args`, and a `run` that returns an `Outcome`.
 
 pub mod audit;
+pub mod check;
 pub mod completions;
 pub mod man;
+pub mod policy;
 pub mod turn;

@@ -1,4 +1,5 @@
 //! The `ctrlrun` command, as its users run it.
 
 mod audit;
+mod check;
 mod turn;

@@ -1,6 +1,6 @@
 //! The solver finds at least what is known to be there in real policies.
 
-use std::{env, fs, path::PathBuf};
+use std::fs;
 
 use ctrlrun_kernel::{Policy, Principal};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use crate::solver::{Proposal, Solver};
 #[test]
 #[ignore = "needs the policy corpus, in CTRLRUN_CORPUS"]
 fn every_witness_has_a_case_like_it() {
-    let corpus = PathBuf::from(env::var_os("CTRLRUN_CORPUS").expect("CTRLRUN_CORPUS is set"));
+    let corpus = ctrlrun_testbed::corpus();
     let read = |name| fs::read_to_string(corpus.join(name)).unwrap().parse::<Value>().unwrap();
     let (expected, witnesses) = (read("expected.json"), read("witnesses.json"));
     let mut checked = 0;
