@@ -1,5 +1,6 @@
 //! The kernel, through its interfaces.
 
+mod gate;
 mod identity;
 mod policy;
 mod transport;

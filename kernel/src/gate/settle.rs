@@ -1,0 +1,144 @@
+//! The second transaction of an action: its outcome, event and receipt, together.
+
+use super::trail::Trail;
+use crate::document::Object;
+use crate::rules::effect::{self, Settlement};
+use crate::store::{Effect, EffectState, StoreError, Wanted};
+use crate::writer::{Inbox, View};
+use crate::{Error, EventKind, Outcome, Receipt};
+
+/// An attempt that has been admitted.
+#[derive(Clone)]
+pub struct Running {
+    pub receipt: Receipt,
+    /// False with no key, and when observe mode runs an action whose key was refused.
+    pub holds_key: bool,
+    pub is_resumed: bool,
+}
+
+/// How an executor ended.
+pub enum Ending {
+    /// With its result as JSON.
+    Committed(Option<String>),
+    Failed(String),
+    Ambiguous(String),
+}
+
+/// A stored receipt, and why the effect does not carry the outcome, if it does not.
+pub struct Settled {
+    pub receipt: Receipt,
+    pub refusal: Option<Error>,
+}
+
+/// The right to run one executor. However it is dropped, the attempt is settled.
+pub struct Permit {
+    inbox: Inbox,
+    running: Option<Running>,
+    has_started: bool,
+}
+
+impl Permit {
+    pub fn new(inbox: Inbox, running: Running) -> Self {
+        // An earlier round of a resumed action may have had an effect.
+        Self { inbox, has_started: running.is_resumed, running: Some(running) }
+    }
+
+    /// From here on, silence is not proof that nothing happened.
+    pub fn start(&mut self) -> &Running {
+        self.has_started = true;
+        self.running.as_ref().expect("only a method that consumes the permit takes this")
+    }
+
+    /// Gives up the duty to settle.
+    pub fn release(mut self) -> Running {
+        self.running.take().expect("only a method that consumes the permit takes this")
+    }
+
+    pub fn settle(self, ending: Ending) -> impl Future<Output = Result<Settled, StoreError>> {
+        queue(&self.inbox.clone(), self.release(), ending)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if let Some(running) = self.running.take() {
+            let ending = match self.has_started {
+                true => Ending::Ambiguous("the call was dropped while it ran".to_owned()),
+                false => Ending::Failed("the call was dropped before it ran".to_owned()),
+            };
+            drop(queue(&self.inbox, running, ending));
+        }
+    }
+}
+
+fn queue(
+    inbox: &Inbox,
+    running: Running,
+    ending: Ending,
+) -> impl Future<Output = Result<Settled, StoreError>> + use<> {
+    let effects =
+        running.receipt.effect_key.iter().filter(|_| running.holds_key).cloned().collect();
+    let judge = move |view: &mut View<'_>| {
+        settle(view, Trail::resume(running.receipt.clone(), view.now), running.holds_key, &ending)
+    };
+    inbox.settle(Wanted { effects, ..Wanted::default() }.into(), judge, |mut settled, links| {
+        links.fill(&mut settled.receipt);
+        settled
+    })
+}
+
+pub fn settle(view: &mut View<'_>, mut trail: Trail, holds_key: bool, ending: &Ending) -> Settled {
+    let refusal = if holds_key { record(view, &trail, ending).err() } else { None };
+    let (outcome, kind, error) = match (ending, &refusal) {
+        (Ending::Committed(_), None) => (Outcome::Committed, EventKind::ExecutionCommitted, None),
+        (Ending::Failed(error), None) => {
+            (Outcome::Failed, EventKind::ExecutionFailed, Some(error.clone()))
+        }
+        (Ending::Ambiguous(error), None) => {
+            (Outcome::Ambiguous, EventKind::ExecutionAmbiguous, Some(error.clone()))
+        }
+        (_, Some(refusal)) => {
+            let said = match ending {
+                Ending::Committed(_) => "success",
+                Ending::Failed(error) | Ending::Ambiguous(error) => error,
+            };
+            let error = format!("{said} (reported too late: {refusal})");
+            (Outcome::Ambiguous, EventKind::ExecutionAmbiguous, Some(error))
+        }
+    };
+    trail.emit(kind, Object::new().optional("error", error.as_deref()));
+    trail.close(view, outcome, error);
+    Settled { receipt: trail.receipt, refusal }
+}
+
+/// Writes the outcome to the effect, if this attempt still holds it.
+fn record(view: &mut View<'_>, trail: &Trail, ending: &Ending) -> Result<(), Error> {
+    let Some(holder) = trail.holder() else { return Ok(()) };
+    let (now, is_charged) = (view.now, !trail.receipt.budget_charges.is_empty());
+    let found = view.effect(holder.key).ok_or_else(|| holder.lost(None, now))?;
+    let (state, result_json, error) = match ending {
+        Ending::Committed(result) => (EffectState::Committed, result.clone(), None),
+        Ending::Failed(error) => (EffectState::Failed, None, Some(error.clone())),
+        Ending::Ambiguous(error) => (EffectState::Ambiguous, None, Some(error.clone())),
+    };
+    match effect::settle(holder, &found, state) {
+        Settlement::Record => {
+            view.put_effect(Effect { result_json, ..effect::end(&found, state, error, now) });
+            if state == EffectState::Failed && is_charged {
+                view.release(holder.key, holder.attempt);
+            }
+            Ok(())
+        }
+        Settlement::Contradicts => {
+            let was = found.error.as_deref().unwrap_or_default();
+            let error =
+                format!("success was reported after the attempt was declared failed (was: {was})");
+            let closed = effect::end(&found, EffectState::Ambiguous, Some(error), now);
+            let refusal = holder.lost(Some(&closed), now);
+            view.put_effect(Effect { resolved_by: None, ..closed });
+            view.restore(holder.key, holder.attempt);
+            Err(refusal)
+        }
+        Settlement::TooLate => Err(holder.lost(Some(&found), now)),
+    }
+}

@@ -1,0 +1,115 @@
+//! Reading what a store holds.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use crate::rules::chain::Walk;
+use crate::store::{
+    Approval, Delegation, Effect, Filter, LedgerRow, ReceiptRow, Row, Store, StoreError, Table,
+    Wanted,
+};
+use crate::{ChainReport, Event};
+
+/// A kind of row that [`Records`] can list.
+pub trait Listed: Sized {
+    #[doc(hidden)]
+    const TABLE: Table;
+
+    #[doc(hidden)]
+    fn from_row(row: Row) -> Option<Self>;
+}
+
+macro_rules! listed {
+    ($($kind:ty: $variant:ident in $table:ident,)+) => {$(
+        impl Listed for $kind {
+            const TABLE: Table = Table::$table;
+
+            fn from_row(row: Row) -> Option<Self> {
+                if let Row::$variant(row) = row { Some(row) } else { None }
+            }
+        }
+    )+};
+}
+
+listed! {
+    Effect: Effect in Effects,
+    Approval: Approval in Approvals,
+    Delegation: Delegation in Delegations,
+    LedgerRow: Ledger in Ledger,
+    Event: Event in Events,
+    ReceiptRow: Receipt in Receipts,
+}
+
+/// Reads a store without taking its write lock. Every method blocks.
+#[derive(Clone)]
+pub struct Records(Arc<dyn Store>);
+
+impl Records {
+    /// A reader of this store.
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        Self(store)
+    }
+
+    /// The effect with this key.
+    pub fn effect(&self, key: &str) -> Result<Option<Effect>, StoreError> {
+        let wanted = Wanted { effects: vec![key.to_owned()], ..Wanted::default() };
+        Ok(self.0.read(&wanted)?.effects.into_iter().find(|effect| effect.key == key))
+    }
+
+    /// The approval with this id.
+    pub fn approval(&self, id: &str) -> Result<Option<Approval>, StoreError> {
+        let wanted = Wanted { approvals: vec![id.to_owned()], ..Wanted::default() };
+        Ok(self.0.read(&wanted)?.approvals.into_iter().find(|approval| approval.id == id))
+    }
+
+    /// The delegation with this id and its stored ancestors, in no order.
+    pub fn lineage(&self, id: &str) -> Result<Vec<Delegation>, StoreError> {
+        let wanted = Wanted { delegations: vec![id.to_owned()], ..Wanted::default() };
+        Ok(self.0.read(&wanted)?.delegations)
+    }
+
+    /// Streams the matching rows of one kind, oldest first, until `visit` returns an error.
+    pub fn each<T: Listed, E: From<StoreError>>(
+        &self,
+        filter: &Filter,
+        mut visit: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut result = Ok(());
+        self.0.scan(T::TABLE, filter, &mut |row| {
+            result = T::from_row(row).map_or(Ok(()), &mut visit);
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        result
+    }
+
+    /// The matching rows of one kind, oldest first.
+    pub fn all<T: Listed>(&self, filter: &Filter) -> Result<Vec<T>, StoreError> {
+        let mut rows = Vec::new();
+        self.each(filter, |row| {
+            rows.push(row);
+            Ok::<_, StoreError>(())
+        })?;
+        Ok(rows)
+    }
+
+    /// Recomputes every hash and link of the receipt chain.
+    pub fn check_chain(&self) -> Result<ChainReport, StoreError> {
+        let (mut walk, mut head) = (Walk::new(None), None);
+        self.0.scan(Table::Receipts, &Filter::default(), &mut |row| {
+            match row {
+                Row::Checkpoint(checkpoint) => walk = Walk::new(Some(checkpoint)),
+                Row::Head(found) => head = Some(found),
+                Row::Receipt(receipt) => walk.push(&receipt),
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        })?;
+        Ok(walk.finish(head))
+    }
+}
+
+impl std::fmt::Debug for Records {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Records").finish_non_exhaustive()
+    }
+}

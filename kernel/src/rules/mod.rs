@@ -1,0 +1,6 @@
+//! The rules: functions of rows and a time, with no I/O.
+
+pub mod approval;
+pub mod chain;
+pub mod derived;
+pub mod effect;

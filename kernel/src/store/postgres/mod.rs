@@ -1,0 +1,235 @@
+//! The Postgres store. Any number of hosts can share one schema.
+
+mod connection;
+mod text;
+mod transaction;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use url::Url;
+
+use super::sql::schema::{self, Found};
+use super::sql::{Columns, Dialect, queries};
+use super::{
+    Access, Durability, Filter, Options, Row, Rules, Snapshot, Store, StoreError, Table, Wanted,
+};
+pub use connection::Pools;
+use connection::{Connection, Pool};
+use text::Script;
+
+/// The lock that the Python package migrates under.
+const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(74029437441358)";
+
+/// The URL parameters that reach the server. Any other is left out, and never logged with its value.
+const PARAMETERS: &str = "sslmode sslrootcert sslcert sslkey host hostaddr port dbname user password \
+                          application_name options";
+
+pub struct Postgres {
+    pool: Arc<Pool>,
+    schema: String,
+    /// The quoted schema and a dot.
+    prefix: String,
+    durability: Durability,
+    access: Access,
+}
+
+impl Postgres {
+    pub fn open(url: &str, options: &Options) -> Result<Self, StoreError> {
+        let (url, schema) = split_schema(url).map_err(StoreError::Open)?;
+        let (pool, prefix) = (options.pools.get(url)?, format!("\"{schema}\"."));
+        let store =
+            Self { pool, schema, prefix, durability: options.durability, access: options.access };
+        let place = || format!("{}, schema {}", store.pool.place(), store.schema);
+        store.prepare().map_err(|cause| schema::cannot_open(place(), cause))?;
+        Ok(store)
+    }
+
+    fn prepare(&self) -> Result<(), StoreError> {
+        let begin = "BEGIN ISOLATION LEVEL READ COMMITTED";
+        let (mut connection, _) = self.pool.begin(begin, false)?;
+        // Building an index on a large store takes as long as it takes.
+        connection.timeout = Duration::from_secs(24 * 60 * 60);
+        let result = self.migrate(&mut connection);
+        connection.timeout = Connection::TIMEOUT;
+        self.pool.roll_back(connection);
+        result
+    }
+
+    fn migrate(&self, connection: &mut Connection) -> Result<(), StoreError> {
+        // A look without the lock can catch a rival's migration half way, so it settles nothing
+        // but that the store is ready.
+        let found = self.survey(connection)?;
+        let may_create = self.access == Access::Create;
+        if found.is_current() && (!may_create || found.tuning(Dialect::Postgres).is_empty()) {
+            return Ok(());
+        }
+        if !may_create {
+            found.check(self.access).map_err(StoreError::Open)?;
+            return Err(StoreError::Open(
+                "it has an older format; open it with a gate to migrate it".to_owned(),
+            ));
+        }
+        connection.run(MIGRATION_LOCK.to_owned())?;
+        let found = self.survey(connection)?;
+        found.check(self.access).map_err(StoreError::Open)?;
+        let mut script = Script::new(&self.prefix);
+        for statement in
+            [found.migration(Dialect::Postgres), found.tuning(Dialect::Postgres)].concat()
+        {
+            script.add(&statement, &[]);
+        }
+        script.add("COMMIT", &[]);
+        match connection.run(script.take()?) {
+            // Only a table's owner may index it, and the store works without our indexes.
+            Err(error) if found.is_current() => tracing::warn!("indexes were not added: {error}"),
+            other => drop(other?),
+        }
+        Ok(())
+    }
+
+    fn survey(&self, connection: &mut Connection) -> Result<Found, StoreError> {
+        let schema = [text::quoted(&self.schema)];
+        let mut script = Script::new(&self.prefix);
+        let namespace = "SELECT oid FROM pg_namespace WHERE nspname = ?1";
+        script.add(namespace, &schema);
+        // Found through `pg_depend`, since `pg_class` has no index by schema.
+        let tables = format!(
+            "ARRAY(SELECT objid FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass \
+             AND classid = 'pg_class'::regclass AND refobjid = ({namespace}))"
+        );
+        let names = format!(
+            "SELECT relname FROM pg_class WHERE oid = ANY({tables}) AND relkind IN ('r', 'p')"
+        );
+        script.add(&names, &schema);
+        let indexes = format!(
+            "SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid) FROM pg_index WHERE indrelid = ANY({tables})"
+        );
+        script.add(&indexes, &schema);
+        let outcomes = connection.run(script.take()?)?;
+        if outcomes[0].rows.is_empty() {
+            return Err(StoreError::Open("the schema does not exist; create it first".to_owned()));
+        }
+        let text = |row: &dyn Columns, column| row.get(column).unwrap_or_default().into_owned();
+        let firsts =
+            |outcome: &connection::Outcome| outcome.rows.iter().map(|row| text(row, 0)).collect();
+        let mut found = Found {
+            tables: firsts(&outcomes[1]),
+            indexes: firsts(&outcomes[2]),
+            ..Found::default()
+        };
+        if found.has_table("schema_version") {
+            script.add("SELECT migration_id FROM @schema_version ORDER BY 1", &[]);
+            found.migrations = firsts(&connection.run(script.take()?)?[0]);
+        }
+        if !found.is_current() && !found.tables.is_empty() {
+            let columns = format!(
+                "SELECT relname, attname FROM pg_attribute JOIN pg_class c ON c.oid = attrelid \
+                 WHERE attrelid = ANY({tables}) AND attnum > 0"
+            );
+            script.add(&columns, &schema);
+            let outcomes = connection.run(script.take()?)?;
+            found.columns =
+                outcomes[0].rows.iter().map(|row| (text(row, 0), text(row, 1))).collect();
+        }
+        Ok(found)
+    }
+
+    /// Reads each query's rows through a cursor, a page at a time.
+    fn stream(
+        &self,
+        connection: &mut Connection,
+        scans: Vec<queries::Scan<'_>>,
+        visit: &mut dyn FnMut(Row) -> ControlFlow<()>,
+    ) -> Result<(), StoreError> {
+        const PAGE: usize = 2000;
+        let mut script = Script::new(&self.prefix);
+        for (number, scan) in scans.into_iter().enumerate() {
+            let declare = format!("DECLARE scan{number} NO SCROLL CURSOR FOR {}", scan.sql);
+            script.add(&declare, &text::literals(&scan.arguments));
+            loop {
+                let place = script.add(&format!("FETCH {PAGE} FROM scan{number}"), &[]);
+                let page = connection.run(script.take()?)?.swap_remove(place).rows;
+                for row in &page {
+                    if visit((scan.row)(row)?).is_break() {
+                        return Ok(());
+                    }
+                }
+                if page.len() < PAGE {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Store for Postgres {
+    fn transact(&self, wanted: &Wanted, rules: &mut dyn Rules) -> Result<(), StoreError> {
+        if self.access == Access::ReadOnly {
+            return Err(StoreError::Unavailable("it was opened only for reading".to_owned()));
+        }
+        transaction::transact(self, wanted, rules)
+    }
+
+    fn read(&self, wanted: &Wanted) -> Result<Snapshot, StoreError> {
+        let mut script = Script::new(&self.prefix);
+        transaction::begin_read(&mut script);
+        let (connection, _, loaded) = transaction::load(self, script, wanted, Some("ROLLBACK"))?;
+        self.pool.put_back(connection);
+        Ok(loaded?.0)
+    }
+
+    fn scan(
+        &self,
+        table: Table,
+        filter: &Filter,
+        visit: &mut dyn FnMut(Row) -> ControlFlow<()>,
+    ) -> Result<(), StoreError> {
+        let (mut connection, _) =
+            self.pool.begin("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", true)?;
+        let result = self.stream(&mut connection, queries::scans(table, filter), visit);
+        self.pool.roll_back(connection);
+        result
+    }
+
+    fn clock(&self) -> Result<Option<Timestamp>, StoreError> {
+        let (connection, outcomes) = self.pool.begin("SELECT clock_timestamp()", false)?;
+        self.pool.put_back(connection);
+        Ok(outcomes[0].value(0).and_then(|text| text.parse().ok()))
+    }
+}
+
+/// The URL as the server's client understands it, and the schema that it named.
+fn split_schema(text: &str) -> Result<(Url, String), String> {
+    let mut url =
+        Url::parse(text).map_err(|error| format!("the Postgres URL is malformed: {error}"))?;
+    // An unescaped `/`, `?` or `#` in a password pushes the rest of it out of its place.
+    let stray = |part: &str| part.contains('@');
+    if stray(url.path())
+        || url.fragment().is_some()
+        || url.query_pairs().any(|(name, _)| stray(&name))
+    {
+        return Err(
+            "the Postgres URL is malformed: percent-encode `/`, `?`, `#` and `@` in it".to_owned()
+        );
+    }
+    let (mut schema, mut kept) = ("public".to_owned(), Vec::new());
+    for (name, value) in url.query_pairs().into_owned() {
+        if name == "ctrlrun_schema" {
+            schema = value;
+        } else if PARAMETERS.split_whitespace().any(|known| known == name.replace(['-'], "")) {
+            kept.push((name.replace(['-'], ""), value));
+        } else {
+            tracing::warn!("the URL parameter {name:?} is ignored");
+        }
+    }
+    if !(1..64).contains(&schema.len()) || !schema.chars().all(|c| c.is_alphanumeric() || c == '_')
+    {
+        return Err("`ctrlrun_schema` must be 1 to 63 letters, digits and `_`".to_owned());
+    }
+    url.query_pairs_mut().clear().extend_pairs(kept);
+    Ok((url, schema))
+}

@@ -1,0 +1,260 @@
+//! The queries behind loads and scans.
+
+use std::sync::LazyLock;
+
+use super::codec::read;
+use super::schema::{
+    APPROVALS, CONTINUATIONS, DELEGATIONS, EFFECTS, EVENTS, LEDGER, Layout, RECEIPTS,
+};
+use super::{Cell, Columns, Dialect};
+use crate::store::{Filter, Row, Snapshot, Span, StoreError, Table, Wanted};
+
+/// The effects whose charges may count after their window, or come back.
+pub const UNSETTLED: &str =
+    "state <> 'committed' AND (state <> 'failed' OR resolved_by IS NOT NULL)";
+
+pub const HEAD: &str = "SELECT seq, hash FROM @receipt_chain WHERE id = 1";
+pub const MOVE_HEAD: &str = "UPDATE @receipt_chain SET seq = ?1, hash = ?2 WHERE id = 1";
+pub const RELEASE: &str =
+    "UPDATE @budget_ledger SET released_at = ?3 WHERE effect_key = ?1 AND attempt = ?2";
+
+/// The agent that a delegation is for, or `''` if that is not plain from its text. Rows under
+/// `''` are loaded for every agent.
+///
+/// It is indexed, so it must not fail on any text: hence no JSON function.
+pub fn subject_agent(dialect: Dialect) -> String {
+    const MARK: &str = r#"'"subject":{"agent":"'"#;
+    let (find, backslash) = match dialect {
+        Dialect::Sqlite => ("instr", "char(92)"),
+        Dialect::Postgres => ("strpos", "chr(92)"),
+    };
+    let length = MARK.len() - 2;
+    let rest = format!("substr(grant_json, {find}(grant_json, {MARK}) + {length}, {MAX_AGENT})");
+    let agent = format!("substr({rest}, 1, abs({find}({rest}, '\"') - 1))");
+    format!(
+        "CASE WHEN length(grant_json) - length(replace(grant_json, {MARK}, '')) = {length} \
+         AND {find}({rest}, '\"') > 0 AND {find}({agent}, '*') + {find}({agent}, {backslash}) = 0 \
+         THEN {agent} ELSE '' END"
+    )
+}
+
+/// In characters. It keeps an index entry within what Postgres can store.
+const MAX_AGENT: usize = 500;
+
+/// The statements that fill a [`Snapshot`].
+struct Statements {
+    effects: String,
+    approvals: String,
+    continuations: String,
+    continuation_values: String,
+    delegations: String,
+    delegations_of: String,
+    ledger: String,
+    run: String,
+    window: String,
+    later: String,
+}
+
+impl Statements {
+    fn new(dialect: Dialect) -> Self {
+        // Postgres writes a row only if it is still the version that was loaded.
+        let version = if dialect == Dialect::Postgres { ", xmin" } else { "" };
+        let select = |table: Layout, condition: &str| {
+            format!("SELECT {}{version} FROM @{} WHERE {condition}", table.names(), table.name)
+        };
+        // UNION drops repeats, so a cycle ends the recursion.
+        let lineage = |start: &str| {
+            let ids = format!(
+                "WITH RECURSIVE line (id) AS (SELECT delegation_id FROM @delegations WHERE {start} \
+                 UNION SELECT (SELECT parent_id FROM @delegations WHERE delegation_id = id) FROM line) \
+                 SELECT id FROM line"
+            );
+            match dialect {
+                Dialect::Sqlite => select(DELEGATIONS, &format!("delegation_id IN ({ids})")),
+                Dialect::Postgres => {
+                    select(DELEGATIONS, &format!("delegation_id = ANY(ARRAY({ids}))"))
+                }
+            }
+        };
+        // `action_id` has no index, so these walk back from the newest event and stop early.
+        let last = |kind: &str, bound: &str| {
+            format!(
+                "(SELECT event_id FROM @events WHERE action_id = ?1 AND type = '{kind}' {bound} \
+                 ORDER BY event_id DESC LIMIT 1)"
+            )
+        };
+        let started = last("EXECUTION_STARTED", "");
+        let proposed = last("ACTION_PROPOSED", &format!("AND event_id < {started}"));
+        let mine = "grant_id = ?1 AND metric = ?2";
+        // Written to start from the few unsettled effects, not from all the grant's history.
+        let of_unsettled = |states: &str, rows: &str| {
+            let (grant, metric) = match dialect {
+                Dialect::Sqlite => ("+grant_id", "+metric"),
+                Dialect::Postgres => ("grant_id || ''", "metric || ''"),
+            };
+            format!(
+                "(SELECT sum((SELECT sum(amount) FROM @budget_ledger l WHERE l.effect_key = e.effect_key \
+                 AND l.attempt = e.attempt AND {grant} = ?1 AND {metric} = ?2 AND {rows})) \
+                 FROM @effects e WHERE {UNSETTLED} AND state IN ({states}))"
+            )
+        };
+        let unsettled = of_unsettled(
+            "'reserved', 'executing', 'ambiguous'",
+            "released_at IS NULL AND consumed_at < ?3",
+        );
+        let restorable = of_unsettled("'failed'", "released_at IS NOT NULL");
+        let last_id = "(SELECT max(id) FROM @budget_ledger)";
+        Self {
+            effects: select(EFFECTS, "effect_key IN (?1)"),
+            approvals: select(APPROVALS, "approval_id IN (?1)"),
+            continuations: select(CONTINUATIONS, "effect_key IN (?1)"),
+            continuation_values: select(
+                CONTINUATIONS,
+                "continuation IN (?1) AND continuation <> ''",
+            ),
+            delegations: lineage("delegation_id IN (?1)"),
+            delegations_of: lineage(&format!("{} IN ('', ?1)", subject_agent(dialect))),
+            ledger: select(LEDGER, "effect_key IN (?1) ORDER BY id"),
+            run: select(
+                EVENTS,
+                &format!(
+                    "action_id = ?1 AND event_id BETWEEN {proposed} AND {started} ORDER BY event_id"
+                ),
+            ),
+            window: format!(
+                "SELECT sum(amount), {unsettled}, {restorable}, {last_id} FROM @budget_ledger \
+                 WHERE {mine} AND consumed_at >= ?3 AND released_at IS NULL"
+            ),
+            later: format!(
+                "SELECT sum(amount), 0, 0, {last_id} FROM @budget_ledger WHERE {mine} AND id > ?3"
+            ),
+        }
+    }
+}
+
+/// What a [`Load`] is run with.
+pub enum Arguments<'a> {
+    /// `?1` is each of these in turn, or all of them as a list.
+    AnyOf(&'a [String]),
+    Once(Vec<Cell<'a>>),
+}
+
+/// One query of a load.
+pub struct Load<'a> {
+    pub sql: &'static str,
+    pub arguments: Arguments<'a>,
+    /// The table whose rows it returns, if they are whole rows.
+    pub table: Option<Layout>,
+    pub keep: fn(&mut Snapshot, &dyn Columns) -> Result<(), StoreError>,
+}
+
+/// The queries that load what is wanted.
+///
+/// Effects come before approvals. Where each query sees its own moment, a caller that meets a
+/// rival's effect then also meets the approval that the rival spent.
+pub fn loads(dialect: Dialect, wanted: &Wanted) -> Vec<Load<'_>> {
+    static SQLITE: LazyLock<Statements> = LazyLock::new(|| Statements::new(Dialect::Sqlite));
+    static POSTGRES: LazyLock<Statements> = LazyLock::new(|| Statements::new(Dialect::Postgres));
+    let sql: &'static Statements = if dialect == Dialect::Sqlite { &SQLITE } else { &POSTGRES };
+
+    let mut loads = Vec::new();
+    macro_rules! load {
+        ($sql:expr, $arguments:expr, $table:expr, $into:ident) => {
+            loads.push(Load {
+                sql: $sql,
+                arguments: $arguments,
+                table: $table,
+                keep: |snapshot, row| read(row).map(|row| snapshot.$into.push(row)),
+            })
+        };
+    }
+    macro_rules! by_key {
+        ($($list:ident from $table:ident into $into:ident;)+) => {$(
+            if !wanted.$list.is_empty() {
+                load!(&sql.$list, Arguments::AnyOf(&wanted.$list), Some($table), $into);
+            }
+        )+};
+    }
+    by_key! {
+        effects from EFFECTS into effects;
+        approvals from APPROVALS into approvals;
+        continuations from CONTINUATIONS into continuations;
+        continuation_values from CONTINUATIONS into continuations;
+        delegations from DELEGATIONS into delegations;
+        delegations_of from DELEGATIONS into delegations;
+        ledger from LEDGER into ledger;
+    }
+    for action_id in &wanted.runs {
+        load!(&sql.run, Arguments::Once(vec![action_id.into()]), None, events);
+    }
+    for tally in &wanted.tallies {
+        let (sql, bound) = match tally.rows {
+            Span::Since(start) => (&sql.window, start.into()),
+            Span::After(id) => (&sql.later, id.into()),
+        };
+        let arguments = vec![(&tally.grant_id).into(), (&tally.metric).into(), bound];
+        load!(sql, Arguments::Once(arguments), None, sums);
+    }
+    loads
+}
+
+/// One query of a scan.
+pub struct Scan<'a> {
+    pub sql: String,
+    pub arguments: Vec<Cell<'a>>,
+    pub row: fn(&dyn Columns) -> Result<Row, StoreError>,
+}
+
+/// The queries of a scan, to run in one snapshot.
+pub fn scans(table: Table, filter: &Filter) -> Vec<Scan<'_>> {
+    let scan = |layout: Layout, only: &str, order: &str, row| {
+        let mut sql = format!("SELECT {} FROM @{} WHERE {only}", layout.names(), layout.name);
+        let serial = match table {
+            Table::Receipts => "seq",
+            Table::Ledger | Table::Events => order,
+            _ => "",
+        };
+        let conditions: [(&str, &str, Cell<'_>); 5] = [
+            ("action_id", "=", filter.action_id.as_ref().into()),
+            ("effect_key", "=", filter.effect_key.as_ref().into()),
+            ("action_hash", "=", filter.action_hash.as_ref().into()),
+            ("grant_id", "=", filter.grant_id.as_ref().into()),
+            (serial, ">", filter.after.into()),
+        ];
+        let mut arguments = Vec::new();
+        for (name, operator, value) in conditions {
+            if !matches!(value, Cell::Null) && layout.columns.iter().any(|column| column.0 == name)
+            {
+                arguments.push(value);
+                sql += &format!(" AND {name} {operator} ?{}", arguments.len());
+            }
+        }
+        Scan { sql: format!("{sql} ORDER BY {order}"), arguments, row }
+    };
+    let single = |sql: &str, row| Scan { sql: sql.to_owned(), arguments: Vec::new(), row };
+    let all = "1 = 1";
+    match table {
+        Table::Effects => {
+            vec![scan(EFFECTS, all, "created_at, 1", |row| read(row).map(Row::Effect))]
+        }
+        Table::Approvals => {
+            vec![scan(APPROVALS, all, "created_at, 1", |row| read(row).map(Row::Approval))]
+        }
+        Table::Delegations => {
+            vec![scan(DELEGATIONS, all, "created_at, 1", |row| read(row).map(Row::Delegation))]
+        }
+        Table::Ledger => vec![scan(LEDGER, all, "id", |row| read(row).map(Row::Ledger))],
+        Table::Events => vec![scan(EVENTS, all, "event_id", |row| read(row).map(Row::Event))],
+        Table::Receipts => vec![
+            single("SELECT seq, hash FROM @prune_checkpoint", |row| read(row).map(Row::Checkpoint)),
+            single(HEAD, |row| read(row).map(Row::Head)),
+            scan(RECEIPTS, "seq IS NULL", "ts, 1", |row| read(row).map(Row::Receipt)),
+            scan(RECEIPTS, "seq IS NOT NULL", "seq", |row| read(row).map(Row::Receipt)),
+        ],
+    }
+}
+
+/// The error for a store whose chain has lost its head.
+pub fn no_head() -> StoreError {
+    StoreError::Rejected("`receipt_chain` has no row, so no receipt can be written".to_owned())
+}

@@ -1,0 +1,200 @@
+//! The thread that groups requests into transactions.
+//!
+//! A request is a pure function of a [`View`], and may be judged more than once. Its caller hears
+//! the last judgement, and only after the commit.
+
+mod batch;
+mod budgets;
+mod queue;
+mod skew;
+mod view;
+
+use std::collections::HashMap;
+use std::sync::{self, Arc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::authority::Charge;
+use crate::store::{Store, StoreError, Wanted};
+use crate::{Clock, Receipt};
+use queue::Queue;
+pub use view::View;
+
+/// How many requests may be queued or in a transaction. Further callers wait for room.
+const CAPACITY: usize = 1024;
+
+/// What a request expects to look at. A wrong guess costs a second load, never a wrong answer.
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    pub rows: Wanted,
+    pub charges: Vec<Charge>,
+    /// Whether it starts or resumes an action, before which clock skew is measured.
+    pub is_call: bool,
+}
+
+impl From<Wanted> for Needs {
+    fn from(rows: Wanted) -> Self {
+        Self { rows, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// No lock is taken, and what the request writes is thrown away.
+    Read,
+    Write,
+}
+
+/// The places in the chain that a transaction gave its receipts, by receipt id.
+#[derive(Default)]
+pub struct Links(HashMap<String, (i64, String)>);
+
+impl Links {
+    pub fn fill(&mut self, receipt: &mut Receipt) {
+        (receipt.seq, receipt.prev_hash) = self.0.remove(&receipt.id).unwrap_or_default();
+    }
+}
+
+trait Job: Send {
+    fn judge(&mut self, view: &mut View<'_>);
+    fn finish(self: Box<Self>, outcome: Result<&mut Links, StoreError>);
+}
+
+struct Request {
+    mode: Mode,
+    needs: Needs,
+    job: Box<dyn Job>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+struct Closures<J, F, T, U> {
+    judge: J,
+    finish: F,
+    judgement: Option<T>,
+    reply: queue::Sender<Result<U, StoreError>>,
+}
+
+impl<J, F, T: Send, U: Send> Job for Closures<J, F, T, U>
+where
+    J: Fn(&mut View<'_>) -> T + Send,
+    F: FnOnce(T, &mut Links) -> U + Send,
+{
+    fn judge(&mut self, view: &mut View<'_>) {
+        self.judgement = Some((self.judge)(view));
+    }
+
+    fn finish(self: Box<Self>, outcome: Result<&mut Links, StoreError>) {
+        let Self { finish, judgement, reply, .. } = *self;
+        match (outcome, judgement) {
+            (Ok(links), Some(judgement)) => reply.send(Ok(finish(judgement, links))),
+            (Ok(_), None) => {}
+            (Err(error), _) => reply.send(Err(error)),
+        }
+    }
+}
+
+/// A way to reach the writer that does not keep it alive.
+#[derive(Clone)]
+pub struct Inbox(Arc<Queue<Request>>);
+
+impl Inbox {
+    /// Queues a write at once, however full the queue is: an outcome must never be turned away.
+    pub fn settle<J, F, T, U>(
+        &self,
+        needs: Needs,
+        judge: J,
+        finish: F,
+    ) -> impl Future<Output = Result<U, StoreError>> + use<J, F, T, U>
+    where
+        J: Fn(&mut View<'_>) -> T + Send + 'static,
+        F: FnOnce(T, &mut Links) -> U + Send + 'static,
+        T: Send + 'static,
+        U: Send + 'static,
+    {
+        hear(self.push(Mode::Write, needs, judge, finish, None))
+    }
+
+    fn push<T: Send + 'static, U: Send + 'static>(
+        &self,
+        mode: Mode,
+        needs: Needs,
+        judge: impl Fn(&mut View<'_>) -> T + Send + 'static,
+        finish: impl FnOnce(T, &mut Links) -> U + Send + 'static,
+        room: Option<OwnedSemaphorePermit>,
+    ) -> queue::Receiver<Result<U, StoreError>> {
+        let (reply, answer) = queue::reply();
+        let job = Box::new(Closures { judge, finish, judgement: None, reply });
+        self.0.push(Request { mode, needs, job, _room: room });
+        answer
+    }
+}
+
+async fn hear<U>(answer: queue::Receiver<Result<U, StoreError>>) -> Result<U, StoreError> {
+    let silence = || StoreError::UnknownCommit("it panicked, or never asked the rules".to_owned());
+    answer.await.ok_or_else(silence)?
+}
+
+/// Owns the thread. Dropping it waits until the queue is drained.
+pub struct Writer {
+    inbox: Inbox,
+    room: Arc<Semaphore>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Writer {
+    pub fn start(
+        store: Arc<dyn Store>,
+        clock: Arc<dyn Clock>,
+        skew_threshold: Duration,
+    ) -> Result<Self, StoreError> {
+        let queue = Arc::new(Queue::new());
+        let inbox = Inbox(queue.clone());
+        let mut desk = batch::Desk::new(store, clock, skew_threshold);
+        let serve = move || {
+            while let Some(requests) = queue.take() {
+                desk.serve(requests);
+            }
+        };
+        let thread = thread::Builder::new().name("ctrlrun-writer".to_owned()).spawn(serve);
+        let thread = thread.map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        Ok(Self { inbox, room: Arc::new(Semaphore::new(CAPACITY)), thread: Some(thread) })
+    }
+
+    pub fn inbox(&self) -> &Inbox {
+        &self.inbox
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        mode: Mode,
+        needs: impl Into<Needs>,
+        judge: impl Fn(&mut View<'_>) -> T + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.ask_then(mode, needs.into(), judge, |judgement, _| judgement).await
+    }
+
+    /// `finish` runs once, after the commit, even if the caller has gone.
+    pub async fn ask_then<T: Send + 'static, U: Send + 'static>(
+        &self,
+        mode: Mode,
+        needs: Needs,
+        judge: impl Fn(&mut View<'_>) -> T + Send + 'static,
+        finish: impl FnOnce(T, &mut Links) -> U + Send + 'static,
+    ) -> Result<U, StoreError> {
+        let room = self.room.clone().acquire_owned().await.ok();
+        hear(self.inbox.push(mode, needs, judge, finish, room)).await
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.inbox.0.close();
+        // Waking a caller can drop the last handle on the writer's own thread.
+        let other = |writer: &JoinHandle<()>| writer.thread().id() != thread::current().id();
+        if let Some(writer) = self.thread.take().filter(other) {
+            let _ = writer.join();
+        }
+    }
+}
