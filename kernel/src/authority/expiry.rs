@@ -50,7 +50,8 @@ impl Expiry {
             ));
         };
         // The parser is more lenient than the Python package: it would read second 60 as 59.
-        let leap = time.second() == 59 && iso.get(17..19) == Some("60");
+        let leap =
+            time.second() == 59 && iso.chars().filter(char::is_ascii_digit).nth(12) == Some('6');
         if leap || pieces.date().year() < 1 || offset.seconds().abs() >= 86_400 {
             return Err(invalid());
         }

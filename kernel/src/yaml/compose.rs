@@ -3,7 +3,10 @@
 //! An alias shares its anchor's tree and is charged as if written out, so a document that would
 //! expand without bound is refused before anything expands.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
@@ -18,7 +21,9 @@ pub(super) fn document(text: &str) -> Result<Node, Problem> {
     }
     check_characters(text)?;
     let parser = Parser::new_from_str(text);
-    let mut composer = Composer { text, parser, anchors: HashMap::new(), size: Size::default() };
+    let end = Location::after(text);
+    let mut composer =
+        Composer { text, end, parser, anchors: HashMap::new(), size: Size::default() };
     let mut root = None;
     loop {
         match composer.next()? {
@@ -68,6 +73,7 @@ struct Anchored {
 
 struct Composer<'a> {
     text: &'a str,
+    end: Location,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Anchored>,
     size: Size,
@@ -76,9 +82,46 @@ struct Composer<'a> {
 impl<'a> Composer<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Location), Problem> {
         match self.parser.next_event() {
-            Some(Ok((event, span))) => Ok((event, location(&span.start))),
+            Some(Ok((mut event, span))) => {
+                let at = location(&span.start);
+                if let Event::Scalar(value, style, ..) = &mut event {
+                    self.reconcile(value, *style, at, location(&span.end))?;
+                }
+                Ok((event, at))
+            }
             Some(Err(error)) => Err(syntax(&error, self.text)),
             None => Err(Problem::whole("ends in the middle of a value")),
+        }
+    }
+
+    /// Two kinds of scalar would load both here and in the Python package, and hash differently.
+    fn reconcile(
+        &self,
+        value: &mut Cow<str>,
+        style: ScalarStyle,
+        at: Location,
+        end: Location,
+    ) -> Result<(), Problem> {
+        match style {
+            ScalarStyle::Plain if value.starts_with('?') => {
+                Err(Problem::new(at, "YAML 1.1 can read a leading `?` as the mark of a key")
+                    .hint("put the text in quotes"))
+            }
+            // The parser gives a block the final newline that the file lacks.
+            ScalarStyle::Literal | ScalarStyle::Folded
+                if end == self.end && end.column > 1 && value.ends_with('\n') =>
+            {
+                if self.text.trim_end_matches(' ').ends_with(['\n', '\r']) {
+                    return Err(Problem::new(
+                        end,
+                        "a `|` or `>` block ends the file with a line of spaces",
+                    )
+                    .hint("remove the spaces, or end the line"));
+                }
+                value.to_mut().pop();
+                Ok(())
+            }
+            _ => Ok(()),
         }
     }
 
@@ -248,6 +291,9 @@ fn syntax(error: &ScanError, text: &str) -> Problem {
         }
     }
     let hint = match info {
+        _ if info.contains("invalid indentation") => {
+            "indent each further line of a `[`, `{` or quote deeper than its key"
+        }
         _ if info.contains("anchor") => "text that starts with `*` or `&` needs quotes",
         _ if info.contains("quoted scalar") => "check the quotes and backslashes from here on",
         _ => "check the indentation and brackets, and quote text that has `: `, `#`, `{` or `[`",

@@ -150,6 +150,15 @@ fn older_writers_hashed_fewer_keys() {
 }
 
 #[test]
+fn scalars_that_two_parsers_read_differently_are_read_as_python_does_or_refused() {
+    let value = |text| Source::new("", text).value().map_err(|error| error.to_string());
+    assert_eq!(value("- |\n  a\n- |\n  b"), Ok(json!(["a\n", "b"])));
+    assert_eq!(value("- |\n  a\n# end"), Ok(json!(["a\n"])));
+    assert!(value("- |+\n  a\n  ").unwrap_err().contains("a line of spaces"));
+    assert!(value("[?a]").unwrap_err().contains("quotes"));
+}
+
+#[test]
 fn any_document_reads_as_a_value() {
     let value = Source::new("script", "\u{feff}steps: [010, no, '1', {a: ~}]").value().unwrap();
     assert_eq!(value, json!({"steps": [8, false, "1", {"a": null}]}));

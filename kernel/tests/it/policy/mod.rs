@@ -3,4 +3,5 @@
 mod delegations;
 mod loading;
 mod properties;
+mod python;
 mod vectors;
