@@ -38,6 +38,11 @@ impl Failure {
         Self::usage(format!("cannot write {}: {error}", path.display()))
     }
 
+    /// The same message, with exit 1.
+    pub fn into_refusal(self) -> Self {
+        Self { code: 1, ..self }
+    }
+
     /// Prints `ctrlrun <command>: <message>` and gives the exit code.
     pub fn explain(self, command: &str) -> ExitCode {
         if let Some(message) = self.message {

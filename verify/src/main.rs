@@ -2,10 +2,8 @@
 
 mod commands;
 mod console;
-#[allow(dead_code)]
 mod failure;
 mod policy_file;
-#[allow(dead_code)]
 mod report;
 
 use std::process::ExitCode;
@@ -29,6 +27,8 @@ enum Command {
     /// Work on a policy
     #[command(subcommand)]
     Policy(commands::policy::Command),
+    #[command(flatten)]
+    Operator(commands::operator::Command),
     /// Give a looping agent a budget of turns, and stop it when they are spent
     #[command(subcommand)]
     Turn(commands::turn::Command),
@@ -47,6 +47,7 @@ impl Command {
         match self {
             Self::Audit(args) => commands::audit::run(args),
             Self::Policy(command) => commands::policy::run(command),
+            Self::Operator(command) => commands::operator::run(command),
             Self::Turn(command) => commands::turn::run(command),
             Self::Completions(args) => commands::completions::run(args),
             Self::Man(args) => commands::man::run(args),

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use jsonwebtoken::Algorithm;
 use serde_json::Value;
 
-use super::{IdentityContext, IdentityError, IdentityProvider, Keys, Resolution, Revocations};
+use super::{IdentityContext, IdentityError, IdentityProvider, Keys, Resolving, Revocations};
 use crate::{Clock, Principal, SystemClock};
 
 /// Far above any real token, and small enough that parsing an unsigned one costs nothing.
@@ -212,7 +212,7 @@ impl JwtIdentity {
 }
 
 impl IdentityProvider for JwtIdentity {
-    fn resolve<'a>(&'a self, context: &'a IdentityContext) -> Resolution<'a> {
+    fn resolve<'a>(&'a self, context: &'a IdentityContext) -> Resolving<'a> {
         Box::pin(async move {
             let Some(value) = context.header(&self.header) else { return Ok(None) };
             match value.trim().split_once(' ') {

@@ -15,7 +15,7 @@ pub use revocation::Revocations;
 use crate::Principal;
 
 /// What an [`IdentityProvider`] answers: a principal, nobody, or a refusal of the credential.
-pub type Resolution<'a> =
+pub type Resolving<'a> =
     Pin<Box<dyn Future<Output = Result<Option<Principal>, IdentityError>> + Send + 'a>>;
 
 /// Turns a call's credentials into a principal. Its answer wins over the caller's own claim.
@@ -23,14 +23,14 @@ pub type Resolution<'a> =
 /// A function from [`IdentityContext`] to the answer is a provider too.
 pub trait IdentityProvider: Send + Sync {
     /// `Ok(None)` means that no credential was presented; a bad one is an error.
-    fn resolve<'a>(&'a self, context: &'a IdentityContext) -> Resolution<'a>;
+    fn resolve<'a>(&'a self, context: &'a IdentityContext) -> Resolving<'a>;
 }
 
 impl<F> IdentityProvider for F
 where
     F: Fn(&IdentityContext) -> Result<Option<Principal>, IdentityError> + Send + Sync,
 {
-    fn resolve<'a>(&'a self, context: &'a IdentityContext) -> Resolution<'a> {
+    fn resolve<'a>(&'a self, context: &'a IdentityContext) -> Resolving<'a> {
         Box::pin(async move { self(context) })
     }
 }

@@ -117,8 +117,15 @@ pub fn notes(page: &Page) -> Vec<String> {
     of_scenarios.chain(of_store).collect()
 }
 
+/// A sentence, and the first few rows that it does not name itself. The JSON report has the rest.
 pub fn with_rows(sentence: &str, rows: &[String]) -> String {
-    if rows.is_empty() { sentence.to_owned() } else { format!("{sentence} [{}]", rows.join(", ")) }
+    let unnamed: Vec<_> =
+        rows.iter().map(String::as_str).filter(|row| !sentence.contains(row)).collect();
+    match unnamed[..] {
+        [] => sentence.to_owned(),
+        [first, second, third, _, ..] => format!("{sentence} [{first}, {second}, {third}, …]"),
+        _ => format!("{sentence} [{}]", unnamed.join(", ")),
+    }
 }
 
 /// All that went wrong in one row; empty if nothing did.

@@ -4,5 +4,6 @@ pub mod audit;
 pub mod check;
 pub mod completions;
 pub mod man;
+pub mod operator;
 pub mod policy;
 pub mod turn;

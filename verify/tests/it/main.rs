@@ -2,4 +2,7 @@
 
 mod audit;
 mod check;
+mod interop;
+mod operator;
+mod site;
 mod turn;

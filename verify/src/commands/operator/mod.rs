@@ -1,0 +1,91 @@
+//! The commands that an operator runs on a live store.
+//!
+//! Their names, flags and exit codes are the Python package's, so a store or policy that cannot be
+//! used is exit 1 here.
+
+mod answer;
+mod approvals;
+mod delegate;
+mod effects;
+mod init;
+mod inspect;
+pub mod propose;
+mod receipts;
+mod resolve;
+mod revoke;
+mod show;
+mod store;
+mod token;
+
+use ctrlrun_kernel::{Policy, Principal};
+
+use crate::failure::{Failure, Outcome};
+use crate::policy_file;
+
+/// The name recorded for someone whom nobody has verified.
+const LOCAL: &str = "cli:local";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write a starter ctrlrun.yaml
+    Init,
+    /// List the requests that wait, and what a yes would permit
+    Approvals(approvals::Args),
+    /// Say yes to a request
+    Approve(answer::Args),
+    /// Say no to a request
+    Deny(answer::Args),
+    /// List a store's effects
+    Effects(effects::Args),
+    /// Say what became of an ambiguous effect
+    Resolve(resolve::Args),
+    /// List a store's receipts, or check their chain
+    Receipts(receipts::Args),
+    /// Show an action's history, a grant's budgets or a delegation's chain
+    Inspect(inspect::Args),
+    /// Hand on part of a grant
+    Delegate(delegate::Args),
+    /// Revoke delegations, and all beneath them
+    Revoke(revoke::Args),
+}
+
+pub fn run(command: Command) -> Outcome {
+    match command {
+        Command::Init => init::run(),
+        Command::Approvals(args) => approvals::run(args),
+        Command::Approve(args) => answer::approve(args),
+        Command::Deny(args) => answer::deny(args),
+        Command::Effects(args) => effects::run(args),
+        Command::Resolve(args) => resolve::run(args),
+        Command::Receipts(args) => receipts::run(args),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Delegate(args) => delegate::run(args),
+        Command::Revoke(args) => revoke::run(args),
+    }
+}
+
+fn policy() -> Result<Policy, Failure> {
+    Ok(policy_file::load(None, None).map_err(Failure::into_refusal)?.1)
+}
+
+/// Reads `AGENT` or `AGENT/USER`, split at the first slash.
+fn principal(text: &str) -> Result<Principal, &'static str> {
+    match text.split_once('/') {
+        None if !text.is_empty() => Ok(Principal::new(text)),
+        Some((agent, user)) if !agent.is_empty() && !user.is_empty() => {
+            Ok(Principal::new(agent).with_user(user))
+        }
+        _ => Err("expected AGENT or AGENT/USER"),
+    }
+}
+
+/// A file that is not there is bad usage; one that does not load is a refusal.
+fn existing_file(text: &str) -> Result<std::path::PathBuf, std::io::Error> {
+    std::fs::metadata(text).map(|_| text.into())
+}
+
+impl From<ctrlrun_kernel::Error> for Failure {
+    fn from(error: ctrlrun_kernel::Error) -> Self {
+        Failure::refused(error)
+    }
+}

@@ -1,0 +1,102 @@
+//! `ctrlrun receipts`.
+
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use ctrlrun_kernel::Records;
+use ctrlrun_kernel::store::{Filter, ReceiptRow};
+use serde_json::{Value, json};
+
+use super::show::{self, Listing, plain};
+use super::store::StoreArgs;
+use crate::failure::{Failure, Outcome};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the last N
+    #[arg(long, value_name = "N")]
+    last: Option<NonZeroUsize>,
+    /// Only those that cite this control
+    #[arg(long, value_name = "ID")]
+    control: Option<String>,
+    /// Check the whole hash chain instead, and exit 1 if it is broken
+    #[arg(long)]
+    verify_chain: bool,
+    /// Print a receipt's document a line, which `ctrlrun audit` reads
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    store: StoreArgs,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let records = args.store.records()?;
+    if args.verify_chain {
+        return verify_chain(&records, args.json);
+    }
+    let cites = |row: &ReceiptRow, control: &str| {
+        let document = row.document().unwrap_or_default();
+        document["controls"].as_array().is_some_and(|cited| cited.iter().any(|id| id == control))
+    };
+    let mut listing = Listing::new(args.json);
+    let mut last = VecDeque::new();
+    records.each(&Filter::default(), |row: ReceiptRow| {
+        if args.control.as_ref().is_some_and(|control| !cites(&row, control)) {
+            return Ok(());
+        }
+        let Some(kept) = args.last else { return list(&row, &mut listing) };
+        if last.len() == kept.get() {
+            last.pop_front();
+        }
+        last.push_back(row);
+        Ok(())
+    })?;
+    last.iter().try_for_each(|row| list(row, &mut listing))?;
+    listing.finish(
+        &args.control.map_or("no receipts yet".to_owned(), |id| format!("no receipts cite {id}")),
+    )
+}
+
+fn list(row: &ReceiptRow, listing: &mut Listing) -> Result<(), Failure> {
+    let Some(receipt) = row.document().filter(Value::is_object) else {
+        let document = json!({"receipt_id": row.id, "seq": row.seq, "unreadable": true});
+        return listing
+            .row(|| document.to_string(), || vec![format!("-  {}  (unreadable)", row.id)]);
+    };
+    let line = || {
+        let [at, id, action, decision, result, key] =
+            ["finished_at", "receipt_id", "action", "decision", "result", "effect_key"]
+                .map(|key| plain(&receipt[key]));
+        vec![format!(
+            "{at}  {id}  {action}  {decision}/{result}  {key}  {}",
+            plain(&receipt["principal"]["agent"])
+        )]
+    };
+    // The stored text is the evidence: writing it again could hide a repeated key.
+    listing.row(|| row.json.replace(['\r', '\n'], " "), line)
+}
+
+fn verify_chain(records: &Records, json: bool) -> Outcome {
+    let chain = records.check_chain()?;
+    let breaks = chain.breaks.iter().map(
+        |found| json!({"name": found.kind.as_str(), "seq": found.seq, "detail": found.detail}),
+    );
+    let document = json!({
+        "ok": chain.is_whole(),
+        "verified": chain.verified,
+        "chained": chain.chained,
+        "unchained": chain.unchained,
+        "head_seq": chain.head.as_ref().map(|head| head.seq),
+        "head_hash": chain.head.as_ref().map(|head| &head.hash),
+        "breaks": breaks.collect::<Value>(),
+    });
+    let mut text =
+        vec![format!("chain: {} of {} receipts verified", chain.verified, chain.chained)];
+    text.extend(
+        chain.breaks.iter().map(|found| format!("  {}: {}", found.kind.as_str(), found.detail)),
+    );
+    text.push(format!("the chain is {}", if chain.is_whole() { "intact" } else { "broken" }));
+    show::result(json, &document, &text)?;
+    Ok(if chain.is_whole() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

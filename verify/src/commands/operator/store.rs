@@ -1,0 +1,65 @@
+//! Finds the store that an operator means.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ctrlrun_kernel::store::{Access, Options, Store, StoreError};
+use ctrlrun_kernel::{Gate, Operator, Records, SystemClock};
+
+use crate::failure::Failure;
+use crate::policy_file;
+
+#[derive(clap::Args)]
+pub struct StoreArgs {
+    /// sqlite://PATH or postgres://…[?ctrlrun_schema=NAME]. Default: the file that CTRLRUN_STATE
+    /// names, else .ctrlrun/state.db beside the policy
+    #[arg(long, value_name = "URL", env = "CTRLRUN_STORE_URL", hide_env_values = true)]
+    store_url: Option<String>,
+}
+
+impl StoreArgs {
+    /// For a command that only reads.
+    pub fn records(&self) -> Result<Records, Failure> {
+        Ok(Records::new(self.open(Access::ReadOnly)?))
+    }
+
+    /// For a command that changes rows and needs no policy.
+    pub fn operator(&self) -> Result<Operator, Failure> {
+        Ok(Operator::new(self.open(Access::Existing)?, Arc::new(SystemClock))?)
+    }
+
+    /// For a command that acts under the policy.
+    pub fn gate(&self, access: Access) -> Result<Gate, Failure> {
+        Ok(Gate::new(super::policy()?, self.open(access)?)?)
+    }
+
+    /// Opens the store. Only the default file is ever created: a mistyped URL must not make one.
+    pub fn open(&self, access: Access) -> Result<Arc<dyn Store>, Failure> {
+        Ok(match self.store_url.as_deref().filter(|url| !url.is_empty()) {
+            Some(url) if access == Access::Create => {
+                Options::new().access(Access::Existing).open(url)?
+            }
+            Some(url) => Options::new().access(access).open(url)?,
+            None => Options::new().access(access).open_file(default_file()?)?,
+        })
+    }
+}
+
+fn default_file() -> Result<PathBuf, Failure> {
+    match env::var_os("CTRLRUN_STATE") {
+        Some(path) if path.to_string_lossy().trim().is_empty() => {
+            Err(Failure::refused("CTRLRUN_STATE is blank; set it to a store's path, or unset it"))
+        }
+        Some(path) => Ok(path.into()),
+        None => Ok(policy_file::locate(None)
+            .map_err(Failure::into_refusal)?
+            .with_file_name(".ctrlrun/state.db")),
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Failure::refused(error)
+    }
+}
