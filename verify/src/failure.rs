@@ -33,6 +33,11 @@ impl Failure {
         Self { code: 3, message: Some(format!("internal error: {message}")) }
     }
 
+    /// The exit code that a shell gives a process which this signal ended.
+    pub fn signalled(signal: u8) -> Self {
+        Self { code: 128 + signal, message: Some("interrupted".to_owned()) }
+    }
+
     /// Exit 2 for an output file.
     pub fn unwritable(path: &Path, error: &io::Error) -> Self {
         Self::usage(format!("cannot write {}: {error}", path.display()))

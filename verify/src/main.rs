@@ -1,8 +1,10 @@
 //! Tells whether an AI agent's execution gate keeps its 24 guarantees.
 
+mod bench;
 mod commands;
 mod console;
 mod failure;
+mod interrupt;
 mod policy_file;
 mod report;
 
@@ -24,6 +26,8 @@ struct Cli {
 enum Command {
     /// Judge a store or an export against the guarantees, changing nothing
     Audit(commands::audit::Args),
+    /// Measure the gate's throughput and latency on a scratch store
+    Bench(commands::bench::Args),
     /// Work on a policy
     #[command(subcommand)]
     Policy(commands::policy::Command),
@@ -46,6 +50,7 @@ impl Command {
         }
         match self {
             Self::Audit(args) => commands::audit::run(args),
+            Self::Bench(args) => commands::bench::run(args),
             Self::Policy(command) => commands::policy::run(command),
             Self::Operator(command) => commands::operator::run(command),
             Self::Turn(command) => commands::turn::run(command),

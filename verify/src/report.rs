@@ -95,7 +95,7 @@ impl ReportArgs {
 
 /// Shows that `path` can be written and leaves it as it was. Gives its real name, unless it is a
 /// device or a pipe, which opening could disturb and which any number of reports may share.
-fn probe(path: &Path) -> io::Result<Option<PathBuf>> {
+pub fn probe(path: &Path) -> io::Result<Option<PathBuf>> {
     let existing = path.metadata().ok();
     if existing.as_ref().is_some_and(|found| !found.is_file() && !found.is_dir()) {
         return Ok(None);

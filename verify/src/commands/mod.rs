@@ -1,6 +1,7 @@
 //! One thin module for each command: its `Args`, and a `run` that returns an `Outcome`.
 
 pub mod audit;
+pub mod bench;
 pub mod check;
 pub mod completions;
 pub mod man;

@@ -1,6 +1,7 @@
 //! The `ctrlrun` command, as its users run it.
 
 mod audit;
+mod bench;
 mod check;
 mod interop;
 mod operator;
