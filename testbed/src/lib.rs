@@ -8,11 +8,13 @@
 //! let store_url = postgres.store_url(&schema);
 //! ```
 
+mod proxy;
 mod server;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+pub use proxy::Fate;
 pub use server::{Postgres, postgres};
 
 /// The path of a file or folder under `fixtures/`.

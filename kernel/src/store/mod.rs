@@ -2,7 +2,7 @@
 //!
 //! A store decides nothing. In one transaction it loads the rows that some requests name, hands
 //! them to the [`Rules`], and writes the [`Changes`] that come back. [`open`] gives the SQLite
-//! and Postgres stores.
+//! and Postgres stores, and [`suite`] tests another.
 
 mod open;
 #[cfg(feature = "postgres")]
@@ -10,6 +10,7 @@ mod postgres;
 mod rows;
 mod sql;
 mod sqlite;
+pub mod suite;
 
 use std::ops::ControlFlow;
 

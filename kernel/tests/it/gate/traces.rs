@@ -44,19 +44,24 @@ fn cases(file: &str) -> Vec<Value> {
 }
 
 fn replay_all(backend: &Backend) {
-    let mut differences = Vec::new();
+    let (mut differences, mut reached) = (Vec::new(), super::calls::reasons_beyond_the_traces());
     for mut case in cases("traces.jsonl") {
         make_safe(&mut case);
         let (setup, store) = (&case["setup"], backend.store());
         let clock = Arc::new(ManualClock::new(text(&setup["now"]).parse().unwrap()));
         let gate = build(setup, &setup["policy"], &store, &clock);
-        let (labels, seen, found) = Default::default();
-        let mut replay = Replay { setup, store, clock, gate, labels, seen, differences: found };
+        let (labels, seen, found, reasons) = Default::default();
+        let mut replay =
+            Replay { setup, store, clock, gate, labels, seen, differences: found, reasons };
         case["steps"].as_array().unwrap().iter().for_each(|step| replay.step(step));
         assert!(replay.gate.records().check_chain().unwrap().is_whole(), "{}", case["name"]);
         differences.extend(replay.differences.iter().map(|it| format!("{}: {it}", case["name"])));
+        reached.extend(replay.reasons);
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+    let unreached: Vec<_> =
+        Reason::PLAIN.iter().filter(|reason| !reached.contains(reason)).collect();
+    assert!(unreached.is_empty(), "no test reaches {unreached:?}");
 }
 
 /// Replaces what a quirk case recorded with what a safe kernel does.
@@ -148,6 +153,7 @@ struct Replay<'a> {
     /// The events and receipts that a step has been compared with.
     seen: HashSet<String>,
     differences: Vec<String>,
+    reasons: Vec<Reason>,
 }
 
 type Counts = Arc<Mutex<BTreeMap<&'static str, u32>>>;
@@ -306,6 +312,7 @@ impl Replay<'_> {
 
     fn observe(&mut self, step: &Value, error: Option<Error>, got: &mut Value) {
         let records = self.gate.records().clone();
+        self.reasons.extend(error.as_ref().and_then(Error::reason));
         got["error"] = json!(error.as_ref().map(|error| error.kind().as_str()));
         got["reason"] =
             json!(error.as_ref().and_then(Error::reason).map(|reason| reason.to_string()));

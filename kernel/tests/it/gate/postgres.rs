@@ -1,0 +1,131 @@
+//! What only a database server can do to a gate: lose a commit, restart, keep another time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use ctrlrun_kernel::store::*;
+use ctrlrun_kernel::*;
+use ctrlrun_testbed::{Fate, Postgres};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Backend, approve, builder, call, gate, options, run, state};
+
+#[test]
+fn a_lost_commit_is_traced_and_nothing_happens_twice() {
+    let Some(Backend::Postgres(server)) = Backend::postgres() else { return };
+    for fate in [Fate::Dropped, Fate::ReplyDropped] {
+        // The request, the answer, the admission and the outcome.
+        for torn in 0..4 {
+            let commits = Arc::new(AtomicUsize::new(0));
+            let counted = commits.clone();
+            let decide =
+                move || if counted.fetch_add(1, SeqCst) == torn { fate } else { Fate::Delivered };
+            let (gate, _) =
+                gate(options().open(&server.torn_url(&server.create_schema(), decide)).unwrap());
+
+            let (id, mut runs) = (approve(&gate, call("refund", "k")), 0);
+            let count = |_: &Action| {
+                runs += 1;
+                Ok(())
+            };
+            gate.call_blocking(call("refund", "k").approval(id), count).unwrap();
+
+            assert_eq!(commits.load(SeqCst), if fate == Fate::Dropped { 5 } else { 4 });
+            assert_eq!((runs, state(&gate, "k")), (1, "committed"));
+            let events = gate.records().all::<Event>(&Filter::default()).unwrap();
+            assert_eq!(
+                events.iter().filter(|it| it.kind != EventKind::ClockSkewDetected).count(),
+                12
+            );
+            assert_eq!(gate.records().check_chain().unwrap().verified, 1);
+        }
+    }
+}
+
+#[test]
+fn a_restart_loses_no_outcome_and_a_commit_that_it_cut_off_dispatches_nothing() {
+    let Some(server) = Backend::postgres().and_then(|_| Postgres::start()).map(Arc::new) else {
+        return;
+    };
+    let schema = server.create_schema();
+    let (direct, _) = gate(open(&server.store_url(&schema)).unwrap());
+    let restart = |_: &Action| {
+        server.restart();
+        Ok(())
+    };
+
+    direct.call_blocking(call("pay", "survives"), restart).unwrap();
+    assert_eq!(state(&direct, "survives"), "committed");
+
+    // The crash forgets the transaction's id, and others then commit under it.
+    let (weak, commits) = (Arc::downgrade(&server), AtomicUsize::new(0));
+    let decide = move || match (commits.fetch_add(1, SeqCst), weak.upgrade()) {
+        (0, Some(server)) => {
+            server.restart();
+            server.sql(&"SELECT pg_current_xact_id();".repeat(20));
+            Fate::Dropped
+        }
+        _ => Fate::Delivered,
+    };
+    let (torn, _) = gate(open(&server.torn_url(&schema, decide)).unwrap());
+    let held_when_run =
+        torn.call_blocking(call("pay", "cut off"), |_| Ok(state(&direct, "cut off")));
+    match held_when_run {
+        Ok(executed) => assert_eq!(executed.value, "executing"),
+        Err(error) => {
+            assert!(matches!(error, Error::Store(StoreError::UnknownCommit(_))), "{error}")
+        }
+    }
+}
+
+#[test]
+fn skew_is_reported_once_and_again_when_a_lease_lapses() {
+    let Some(backend) = Backend::postgres() else { return };
+    let reports = |shift: SignedDuration| {
+        let offset = Arc::new(std::sync::Mutex::new(shift));
+        let read = offset.clone();
+        let clock = Arc::new(move || Timestamp::now() + *read.lock().unwrap());
+        let gate = builder(backend.store()).clock(clock).skew_threshold(Duration::from_secs(120));
+        let gate = gate.lease(Duration::from_secs(1)).build().unwrap();
+        run(&gate, call("pay", "a")).unwrap();
+        block_on(gate.reserve("held")).unwrap();
+        *offset.lock().unwrap() += SignedDuration::from_secs(2);
+        assert_eq!(run(&gate, call("pay", "held")).unwrap_err().reason(), Some(Reason::Ambiguous));
+
+        let events = gate.records().all::<Event>(&Filter::default()).unwrap();
+        let skew =
+            events.iter().enumerate().filter(|(_, it)| it.kind == EventKind::ClockSkewDetected);
+        let describe = |(place, event): (usize, &Event)| {
+            let data = event.data();
+            format!(
+                "{} {} {} {:?}",
+                place == 0,
+                data["direction"],
+                data["trigger"],
+                event.effect_key
+            )
+        };
+        skew.map(describe).collect::<Vec<_>>()
+    };
+    assert!(reports(SignedDuration::from_secs(30)).is_empty());
+    for (hours, direction) in [(1, "ahead"), (-1, "behind")] {
+        let expected = [
+            format!(r#"true "{direction}" "open" None"#),
+            format!(r#"false "{direction}" "lease_expired" Some("held")"#),
+        ];
+        assert_eq!(reports(SignedDuration::from_hours(hours)), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_store_can_be_opened_read_and_dropped_in_async_code() {
+    let Some(backend) = Backend::postgres() else { return };
+    let (gate, _) = gate(backend.store());
+    let spawned = gate.clone();
+    tokio::spawn(async move { spawned.call(call("pay", "k"), |_| async { Ok(()) }).await })
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(state(&gate, "k"), "committed");
+}

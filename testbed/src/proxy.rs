@@ -1,0 +1,88 @@
+//! A loopback proxy to the throwaway server that tears connections at a `COMMIT`.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
+
+use crate::Postgres;
+
+/// What becomes of one `COMMIT`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// It arrives, and so does its reply.
+    Delivered,
+    /// The connection ends in its place.
+    Dropped,
+    /// The client is cut off first, and then the server gets it.
+    ReplyDropped,
+}
+
+impl Postgres {
+    /// Like [`Postgres::store_url`], through a proxy that asks `decide` about each `COMMIT` that
+    /// is a simple query of its own. The proxy lasts as long as the process.
+    pub fn torn_url(
+        &self,
+        schema: &str,
+        decide: impl Fn() -> Fate + Send + Sync + 'static,
+    ) -> String {
+        let listener = TcpListener::bind(("127.0.0.1", 0)).expect("a loopback port");
+        let (port, server, decide) =
+            (listener.local_addr().expect("it is bound").port(), self.port(), Arc::new(decide));
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let decide = decide.clone();
+                thread::spawn(move || relay(client, server, &*decide));
+            }
+        });
+        self.store_url(schema).replace(&format!(":{server}/"), &format!(":{port}/"))
+    }
+}
+
+fn relay(mut client: TcpStream, port: u16, decide: &dyn Fn() -> Fate) -> io::Result<()> {
+    let mut server = TcpStream::connect(("127.0.0.1", port))?;
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    let (mut replies, mut back) = (server.try_clone()?, client.try_clone()?);
+    let is_cut = Arc::new(AtomicBool::new(false));
+    let was_cut = is_cut.clone();
+    thread::spawn(move || {
+        let mut buffer = [0; 16 * 1024];
+        while let Ok(length @ 1..) = replies.read(&mut buffer) {
+            if was_cut.load(SeqCst) || back.write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        back.shutdown(Shutdown::Both)
+    });
+    let mut forward = || {
+        // Only the start-up message has no type byte.
+        server.write_all(&message(&mut client, 0)?)?;
+        loop {
+            let message = message(&mut client, 1)?;
+            let is_commit = message[0] == b'Q' && message[5..] == *b"COMMIT\0";
+            let fate = if is_commit { decide() } else { Fate::Delivered };
+            if fate != Fate::Delivered {
+                is_cut.store(true, SeqCst);
+                client.shutdown(Shutdown::Both)?;
+            }
+            if fate != Fate::Dropped {
+                server.write_all(&message)?;
+            }
+            if fate != Fate::Delivered {
+                return io::Result::Ok(());
+            }
+        }
+    };
+    let _ = forward();
+    server.shutdown(Shutdown::Write)
+}
+
+fn message(from: &mut TcpStream, type_bytes: usize) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; type_bytes + 4];
+    from.read_exact(&mut message)?;
+    let length = u32::from_be_bytes(message[type_bytes..].try_into().expect("four bytes"));
+    message.resize(type_bytes + length as usize, 0);
+    from.read_exact(&mut message[type_bytes + 4..])?;
+    Ok(message)
+}
