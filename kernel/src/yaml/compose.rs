@@ -20,6 +20,12 @@ pub(super) fn document(text: &str) -> Result<Node, Problem> {
         return Err(too_large());
     }
     check_characters(text)?;
+    // The parser holds all the tokens of a bracketed collection before it gives the first event.
+    if text.bytes().filter(|byte| b",:[{".contains(byte)).count() > MAX_VALUES {
+        let cause =
+            format!("has more than the limit of {MAX_VALUES} commas, colons and opening brackets");
+        return Err(Problem::whole(cause).hint("check that this is the file you meant"));
+    }
     let parser = Parser::new_from_str(text);
     let end = Location::after(text);
     let mut composer =
@@ -290,7 +296,18 @@ fn syntax(error: &ScanError, text: &str) -> Problem {
             return Problem::new(at, "a tab is not allowed here").hint("use spaces");
         }
     }
+    // An unquoted value can run on for a line before the parser finds that it cannot.
+    let mut nearby = lines(text).zip(1..=at.line).skip((at.line as usize).saturating_sub(2));
+    if let Some(at) = nearby.find_map(|(text, line)| {
+        Some(Location { line, column: text.chars().position(|c| c == '\u{a0}')? as u32 + 1 })
+    }) {
+        return Problem::new(at, "invalid YAML: a no-break space (U+00A0) is not a space")
+            .hint("type an ordinary space in its place");
+    }
     let hint = match info {
+        _ if text.trim_start().starts_with("```") => {
+            "remove the Markdown fence (```) round the YAML"
+        }
         _ if info.contains("invalid indentation") => {
             "indent each further line of a `[`, `{` or quote deeper than its key"
         }

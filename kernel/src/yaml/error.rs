@@ -132,7 +132,11 @@ pub fn quote(text: &str) -> String {
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_invisible(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+        if is_invisible(c) || (c.is_whitespace() && c != ' ') {
+            escaped.extend(c.escape_default())
+        } else {
+            escaped.push(c)
+        }
     }
     escaped
 }

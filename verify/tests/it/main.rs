@@ -3,6 +3,7 @@
 mod audit;
 mod bench;
 mod check;
+mod fuzz;
 mod interop;
 mod operator;
 mod site;

@@ -85,6 +85,13 @@ fn an_error_gives_the_place_the_cause_and_a_fix() {
 }
 
 #[test]
+fn what_pasting_leaves_behind_is_named() {
+    refused(format!("```yaml\n{HEAD}```\n"), &["Markdown fence"]);
+    refused(HEAD.replace(' ', "\u{a0}"), &[":1:8:", "no-break space"]);
+    refused(format!("{HEAD}  a:\n    decision:\u{a0}allow\n"), &["decision:\\u{a0}allow"]);
+}
+
+#[test]
 fn a_tab_is_named() {
     refused(format!("{HEAD}\ta:\n\t\tdecision: allow\n"), &[":3:1:", "a tab"]);
     refused(format!("{HEAD}  a:\n    decision: allow\n\teffect: x\n"), &[":5:1:", "a tab"]);
@@ -106,6 +113,7 @@ fn limits_are_refused_before_anything_expands() {
     }
     refused(bomb, &["aliases written out", "1000000 keys and values"]);
     refused(format!("a: &a {}\nb: [{}]", "x".repeat(10_000), "*a,".repeat(1000)), &["8 MiB"]);
+    refused(format!("[{}]", "a,".repeat(1_000_000)), &["1000000 commas"]);
     refused("a: &a [*a]", &["the value that it is inside"]);
     refused("[".repeat(10_000), &["128 levels"]);
     refused("- ".repeat(10_000), &["128 levels"]);
