@@ -24,6 +24,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Grade a deployment against the guarantees, on your policy
+    Verify(Box<commands::verify::Args>),
     /// Judge a store or an export against the guarantees, changing nothing
     Audit(commands::audit::Args),
     /// Measure the gate's throughput and latency on a scratch store
@@ -36,6 +38,8 @@ enum Command {
     /// Give a looping agent a budget of turns, and stop it when they are spent
     #[command(subcommand)]
     Turn(commands::turn::Command),
+    /// Serve the reference kernel over the driver protocol, on stdin and stdout
+    Driver,
     /// Print a completion script for a shell
     Completions(commands::completions::Args),
     /// Print the manual page, or write one for each command
@@ -49,6 +53,8 @@ impl Command {
             console::log_to_stderr();
         }
         match self {
+            Self::Verify(args) => commands::verify::run(*args),
+            Self::Driver => commands::driver::run(),
             Self::Audit(args) => commands::audit::run(args),
             Self::Bench(args) => commands::bench::run(args),
             Self::Policy(command) => commands::policy::run(command),

@@ -24,11 +24,8 @@ pub fn locate(argument: Option<&Path>) -> Result<PathBuf, Failure> {
     }
 }
 
-/// The policy's path, and the policy with the grants of a standalone `authority` file.
-pub fn load(
-    argument: Option<&Path>,
-    authority: Option<&Path>,
-) -> Result<(PathBuf, Policy), Failure> {
+/// The policy's path, or how to start if nothing is there.
+pub fn existing(argument: Option<&Path>) -> Result<PathBuf, Failure> {
     let path = locate(argument)?;
     if matches!(path.try_exists(), Ok(false)) {
         return Err(Failure::usage(format!(
@@ -38,6 +35,15 @@ pub fn load(
             path.display()
         )));
     }
+    Ok(path)
+}
+
+/// The policy's path, and the policy with the grants of a standalone `authority` file.
+pub fn load(
+    argument: Option<&Path>,
+    authority: Option<&Path>,
+) -> Result<(PathBuf, Policy), Failure> {
+    let path = existing(argument)?;
     let mut policy = Policy::from_path(&path)?;
     if let Some(authority) = authority {
         policy = policy.with_authority_path(authority)?;

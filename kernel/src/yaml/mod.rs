@@ -54,6 +54,11 @@ impl Source {
         &self.name
     }
 
+    /// The text, without a byte order mark.
+    pub fn contents(&self) -> &str {
+        &self.text
+    }
+
     /// Parses the document and hands it to `reader`. An error from either names the file.
     pub fn parse<T>(
         &self,

@@ -1,0 +1,465 @@
+"""The `ctrlrun` package of this interpreter, releases 0.6 to 0.12, behind the driver protocol.
+
+It holds no rule of its own. Every request goes through the entry paths that real callers use,
+and every name of the package is looked up when it is used, so a patch or plug-in is graded too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import json
+import keyword
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+import ctrlrun
+
+Json = dict[str, Any]
+ROLES_CLAIM = "roles"
+
+# Subclasses come before their bases.
+KINDS = {
+    "AuthorityDenied": "authority_denied",
+    "AuthorityEscalation": "authority_escalation",
+    "ActionDenied": "action_denied",
+    "ApprovalRequired": "approval_required",
+    "ApprovalMismatch": "approval_mismatch",
+    "DuplicateEffect": "duplicate_effect",
+    "AmbiguousEffect": "ambiguous_effect",
+    "IdentityError": "identity_error",
+    "EffectKeyError": "effect_key_error",
+    "PolicyError": "policy_error",
+    "InvalidArgument": "invalid_argument",
+    "NotExecuted": "not_executed",
+    "Suspended": "suspended",
+}
+
+# By the receipt version that a release writes. Probing for each feature instead would let one
+# that a patch removed drop out of the grade, where it ought to fail.
+CAPABILITIES_SINCE = {
+    3: "sqlite postgres effects leases policy execute approvals wait resolve reconcile suspend "
+    "authority identity chain store_format step",
+    4: "ceilings tokens preconditions transport clock_skew",
+    5: "approvers approved_policy revocation",
+    6: "tasks budgets scope",
+}
+EXTRAS = {"postgres": "psycopg", "revocation": "jwt"}
+
+
+def module(name: str) -> Any:
+    return importlib.import_module(f"ctrlrun.{name}")
+
+
+def capabilities() -> list[str]:
+    written = int(module("receipt").RECEIPT_SCHEMA.rpartition("v")[2])
+    if written < min(CAPABILITIES_SINCE):
+        raise RuntimeError("this ctrlrun is too old to grade: the oldest known release is 0.6.0")
+    return [
+        name
+        for since, names in CAPABILITIES_SINCE.items()
+        for name in names.split()
+        if written >= since and (name not in EXTRAS or importlib.util.find_spec(EXTRAS[name]))
+    ]
+
+
+def principal(who: Json) -> Any:
+    expires_at = who.get("expires_at")
+    return ctrlrun.Principal(
+        who["agent"],
+        who.get("user"),
+        claims=who.get("claims", {}),
+        issuer=who.get("issuer"),
+        expires_at=datetime.fromisoformat(expires_at) if expires_at else None,
+    )
+
+
+def acting_as(who: Json | None) -> Any:
+    return contextlib.nullcontext() if who is None else ctrlrun.context(who["agent"], who["user"])
+
+
+@functools.cache
+def load(policy_path: str, authority_path: str | None) -> tuple[Any, Any]:
+    policy = ctrlrun.Policy.from_file(policy_path)
+    with open(authority_path or policy_path, encoding="utf-8") as file:
+        text = file.read()
+    if authority_path:
+        return policy, ctrlrun.Authority.from_yaml(text, source=authority_path, standalone=True)
+    # What `Control.from_file` calls: it gives None for a policy with no `authority` section.
+    return policy, module("authority")._optional_from_yaml(text, source=policy_path)
+
+
+def failure(name: str) -> BaseException:
+    if name == "wraps_not_executed":
+        wrapper = RuntimeError("NotExecuted: not executed, said a library that cannot know")
+        wrapper.__cause__ = ctrlrun.NotExecuted("an earlier step did not run")
+        return wrapper
+    kinds: dict[str, type[BaseException]] = {
+        "not_executed": ctrlrun.NotExecuted,
+        "timeout": TimeoutError,
+        "connection_refused": ConnectionRefusedError,
+        "connection_reset": ConnectionResetError,
+        "bad_value": ValueError,
+        "panic": KeyboardInterrupt,
+        "kernel_error": ctrlrun.InvalidArgument,
+    }
+    return kinds.get(name, RuntimeError)(f"the remote said: {name}")
+
+
+def can_protect(call: Json) -> bool:
+    """Whether a protected Python function could be written for this call."""
+    literals = (call.get("task") or "") + (call["resource"] or "")
+    return not {"{", "}"} & set(literals) and all(
+        name.isidentifier() and not keyword.iskeyword(name) and name != "data_scope"
+        for name in call["arguments"]
+    )
+
+
+class Unsupported(Exception):
+    """The package has no way to do what the request asks."""
+
+
+class Provider:
+    """An identity provider made of one function."""
+
+    def __init__(self, resolve: Callable[[Any], Any]) -> None:
+        self.resolve = resolve
+
+
+class Http:
+    """Requests through the package's transport."""
+
+    def __init__(self) -> None:
+        self.kept: dict[int, Any] = {}
+
+    def run(self, steps: list[Json]) -> None:
+        for step in steps[:-1]:
+            with contextlib.suppress(Exception):
+                self.request(step)
+        self.request(steps[-1])
+
+    def request(self, step: Json) -> None:
+        transport, port, timeout = module("transport"), step["port"], step["timeout_ms"] / 1000
+        if step["via"] == "thread":
+            thread = threading.Thread(target=self.request, args=({**step, "via": "one_shot"},))
+            thread.start()
+            thread.join()
+        elif step["via"] == "one_shot":
+            with transport.urlopen(f"http://127.0.0.1:{port}/", b"{}", timeout=timeout) as reply:
+                reply.read()
+        else:
+            if port not in self.kept:
+                self.kept[port] = transport.HTTPConnection("127.0.0.1", port, timeout=timeout)
+            connection = self.kept[port]
+            if step["via"] == "foreign":
+                connection.sock = socket.create_connection(("127.0.0.1", port), timeout)
+                connection.sock.sendall(b"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}")
+                connection.sock.recv(4096)
+                connection.close()
+            else:
+                connection.request("POST", "/", b"{}")
+                connection.getresponse().read()
+
+
+class Driver:
+    """Each `op_` method takes a request's `with` and returns its reply's `ok`."""
+
+    def __init__(self) -> None:
+        self.request: Json = {}
+        self.settings: Json = {}
+        self.store: Any = None
+        self.control: Any = None
+        self.http = Http()
+        self.raised: BaseException | None = None
+
+    def serve(self, request: Json) -> Json:
+        self.request, self.raised = request, None
+        operation = getattr(self, f"op_{request['op']}", None)
+        if operation is None:
+            return {"error": {"kind": "unsupported", "message": request["op"]}}
+        try:
+            # The package keeps a call's state in context variables.
+            return {"ok": contextvars.Context().run(operation, request["with"]) or {}}
+        except BaseException as error:  # noqa: BLE001  (an executor may raise an interrupt)
+            return {"error": self.described(error)}
+
+    def described(self, error: BaseException) -> Json:
+        known = (kind for name, kind in KINDS.items() if isinstance(error, getattr(ctrlrun, name)))
+        kind = next(known, "unsupported" if isinstance(error, Unsupported) else "fault")
+        if error is self.raised and kind not in ("not_executed", "suspended"):
+            kind = "executor_error"
+        found = {
+            "reason": getattr(error, "reason", None) or getattr(error, "state", None),
+            "approval": getattr(error, "request_id", None),
+            "grant_id": getattr(error, "grant_id", None),
+            "dimension": getattr(error, "dimension", None),
+        }
+        fields = {name: str(value) for name, value in found.items() if value is not None}
+        # A lone surrogate in a message would make the whole reply unreadable.
+        message = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
+        return {"kind": kind, "message": message, **fields}
+
+    # What the kernel is given: a clock, an executor and providers, all run by the grader.
+
+    def knock(self, hook: str, **fields: Any) -> Any:
+        host, port = self.settings["remote"].rsplit(":", 1)
+        with socket.socket() as remote, remote.makefile("rb") as lines:
+            remote.connect((host, int(port)))
+            message = json.dumps({"id": self.request["id"], "hook": hook, **fields})
+            remote.sendall(message.encode() + b"\n")
+            line = lines.readline()
+        if not line:
+            raise ConnectionResetError("the remote hung up")
+        told = json.loads(line)
+        if told["do"] == "raise":
+            raise failure(told["with"])
+        if told["do"] == "suspend":
+            raise ctrlrun.Suspended(told["with"])
+        if told["do"] == "http":
+            self.http.run(told["with"])
+            return None
+        return told["with"]
+
+    def clock(self) -> datetime:
+        if self.request.get("step"):
+            self.knock("clock")
+        if "now" in self.request:
+            return datetime.fromisoformat(self.request["now"])
+        return datetime.now(UTC) + timedelta(microseconds=self.settings["clock_offset_us"])
+
+    def executor(self, arguments: Json | None) -> Any:
+        try:
+            return self.knock("execute", arguments=arguments, tokens=[self.token(), self.token()])
+        except BaseException as error:
+            self.raised = error
+            raise
+
+    @staticmethod
+    def token() -> Any:
+        with contextlib.suppress(ctrlrun.InvalidArgument):
+            return getattr(ctrlrun, "idempotency_token", lambda: None)()
+        return None
+
+    def provider(self, hook: str, call: Json, _subject: Any) -> Any:
+        if call.get("tamper"):
+            for value in call["arguments"].values():
+                if isinstance(value, list):
+                    value.append("added after the check")
+        return self.knock(hook)
+
+    def identity(self, wanted: Json | None) -> Provider | None:
+        if wanted is None:
+            return None
+        if wanted["kind"] == "remote":
+            return Provider(lambda _: (who := self.knock("identity")) and principal(who))
+        feed = module("revocation").FileRevocationFeed(
+            wanted["feed"], issuers=wanted["feed_issuers"], clock=self.clock
+        )
+        shared = ("secret", "issuer", "audience", "agent_claim", "user_claim")
+        tokens = module("jwt_identity").JWTIdentityProvider(
+            algorithms=["HS256"],
+            token_type=None,
+            revocations=feed,
+            clock=self.clock,
+            **{name: wanted[name] for name in shared},
+        )
+
+        def resolve(context: Any) -> Any:
+            # `protect` passes no headers; a web framework's adapter adds them like this.
+            header = self.request["with"].get("authorization")
+            headers = {} if header is None else {"authorization": header}
+            return tokens.resolve(
+                ctrlrun.IdentityContext(context.action, context.environment, headers=headers)
+            )
+
+        return Provider(resolve)
+
+    def approvals(self) -> Any:
+        provider = ctrlrun.LocalApprovalProvider(self.store, clock=self.clock)
+        wait = provider.wait
+
+        def announced(request_id: str, timeout: Any = None) -> Any:
+            self.knock("wait", approval=request_id)
+            return wait(request_id, timeout)
+
+        provider.wait = announced
+        return provider
+
+    def open_store(self, url: str) -> Any:
+        if url.startswith("sqlite://"):
+            return ctrlrun.SQLiteStateStore(url.removeprefix("sqlite://"), clock=self.clock)
+        schema = parse_qs(urlsplit(url).query)["ctrlrun_schema"][0]
+        # The grader always puts this parameter last.
+        server = url[: url.rindex("ctrlrun_schema=") - 1]
+        return module("postgres").PostgresStateStore(server, clock=self.clock, schema=schema)
+
+    # The operations.
+
+    def op_hello(self, _: Json) -> Json:
+        version = "(not installed as a distribution)"
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            version = importlib.metadata.version("ctrlrun")
+        name = "Python ctrlrun"
+        return {"protocol": 1, "name": name, "version": version, "capabilities": capabilities()}
+
+    def op_open(self, settings: Json) -> None:
+        if self.store is not None:
+            self.store.close()
+        self.settings, self.store, self.http = settings, None, Http()
+        policy, authority = load(settings["files"]["policy"], settings["files"]["authority"])
+        self.store = self.open_store(settings["store"])
+        # Older releases refuse a keyword that they do not know.
+        newer: Json = {}
+        if settings["approver_identity"]:
+            nobody = Provider(lambda _: None)
+            newer["approver_identity"] = ctrlrun.ApproverIdentity(nobody, ROLES_CLAIM)
+        if settings["require_approved_policy"]:
+            newer["require_approved_policy"] = True
+        self.control = ctrlrun.Control(
+            policy,
+            self.store,
+            self.approvals(),
+            clock=self.clock,
+            lease=timedelta(seconds=settings["lease_seconds"]),
+            suspend_timeout=timedelta(seconds=settings["lease_seconds"]),
+            approval_ttl=timedelta(seconds=settings["approval_ttl_seconds"]),
+            identity=self.identity(settings["identity"]),
+            authority=authority,
+            environment=settings["environment"],
+            **newer,
+        )
+
+    def op_call(self, call: Json) -> None:
+        options: Json = {
+            hook: functools.partial(self.provider, hook, call) for hook in call.get("providers", [])
+        }
+        options |= {name: call[name] for name in ("task", "reconcile_eagerly") if name in call}
+        with contextlib.ExitStack() as context:
+            context.enter_context(acting_as(call["principal"]))
+            if "approval" in call:
+                context.enter_context(ctrlrun.with_approval(call["approval"]))
+            if call["entry"] != "execute" and can_protect(call):
+                self.protect(call, options)
+            elif call["entry"] == "wait":
+                raise Unsupported("no Python function can take these arguments")
+            else:
+                self.execute(call, options)
+
+    def protect(self, call: Json, options: Json) -> None:
+        def function(**arguments: Any) -> Any:
+            return self.executor(arguments)
+
+        parameter = inspect.Parameter
+        named = [parameter(name, parameter.KEYWORD_ONLY) for name in call["arguments"]]
+        function.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+        if self.control.policy.resource_template(call["action"]) is None:
+            options["resource"] = call["resource"]
+        wait = call["entry"] == "wait"
+        protected = ctrlrun.protect(call["action"], control=self.control, wait=wait, **options)
+        protected(function)(**call["arguments"])
+
+    def execute(self, call: Json, options: Json) -> None:
+        if call["principal"] is None or self.settings["identity"] is not None:
+            caller = self.control.resolve_principal(call["action"])
+        else:
+            caller = principal(call["principal"])
+        action = ctrlrun.Action(
+            call["action"],
+            call["arguments"],
+            caller,
+            resource=call["resource"],
+            environment=self.settings["environment"],
+            **({"action_id": call["action_id"]} if "action_id" in call else {}),
+        )
+        self.control.execute(
+            action, lambda: self.executor(action.canonical_arguments), call["effect_key"], **options
+        )
+
+    def op_resume(self, resume: Json) -> None:
+        self.control.resume(resume["continuation"], lambda: self.executor(None))
+
+    def op_answer(self, answer: Json) -> None:
+        who, request_id = answer["verified"], answer["approval"]
+        if who is not None and answer["entry"] == "console":
+            self.answer_at_console(answer)
+            return
+        with contextlib.ExitStack() as context:
+            if who is not None:
+                approval, approver = module("approval"), principal(who)
+                record = self.store.get_approval(request_id)
+                required = () if record is None else record.request.required_roles
+                held = approval.roles_held(approver, ROLES_CLAIM)
+                entitled = approval.entitled_controls(required, held)
+                context.enter_context(approval._granting_principal(approver, entitled=entitled))
+            write = self.store.grant_approval if answer["grant"] else self.store.deny_approval
+            write(request_id, answer["name"])
+
+    def answer_at_console(self, answer: Json) -> None:
+        operator, tool = module("gateway.operator"), "approve" if answer["grant"] else "deny"
+        config = operator.OperatorConfig(principal_header="x-agent", user_header="x-user")
+        approver = Provider(lambda _: principal(answer["verified"]))
+        server = operator.OperatorServer(config, self.control, approver, clock=self.clock)
+        params = {"name": tool, "arguments": {"request_id": answer["approval"]}}
+        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call"}
+        reply = server.handle(json.dumps(body).encode(), {**headers, "Mcp-Name": tool})
+        if error := json.loads(reply.body).get("error"):
+            raise ctrlrun.ApprovalMismatch(error["message"], reason="refused_at_console")
+
+    def op_resolve(self, resolve: Json) -> None:
+        state = ctrlrun.EffectState(resolve["to"])
+        self.store.resolve_effect(resolve["effect_key"], state, resolve["by"])
+
+    def op_delegate(self, delegate: Json) -> Json:
+        text = json.dumps(delegate["grant"], ensure_ascii=False)
+        grant = module("authority").grant_from_yaml(text)
+        created = self.control.delegate(delegate["parent"], grant, by=principal(delegate["by"]))
+        return {"delegation": created.delegation_id}
+
+    def op_revoke(self, revoke: Json) -> None:
+        self.control.revoke(revoke["delegation"], by=revoke["by"])
+
+    def op_propose(self, propose: Json) -> None:
+        policy, authority = load(propose["candidate"]["policy"], propose["candidate"]["authority"])
+        with acting_as(propose["by"]):
+            self.control._propose_policy(
+                policy, authority=authority, approval_id=propose["approval"]
+            )
+
+    def op_token(self, wanted: Json) -> Json:
+        if wanted["effect_key"] is None:
+            return {"token": ctrlrun.idempotency_token()}
+        derive = module("effect").idempotency_token_for
+        return {"token": derive(wanted["effect_key"], wanted["attempt"])}
+
+    def op_check_chain(self, _: Json) -> Json:
+        report = module("receipt").verify_chain(self.store)
+        breaks = [{"name": found.name, "seq": found.seq} for found in report.breaks]
+        return {"intact": report.ok, "breaks": breaks}
+
+
+def main() -> None:
+    # Replies get the real stdout to themselves: whatever the package prints goes to stderr.
+    replies = os.fdopen(os.dup(1), "w", encoding="ascii")
+    os.dup2(2, 1)
+    os.environ["no_proxy"] = "127.0.0.1"
+    driver = Driver()
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        replies.write(json.dumps({"id": request["id"], **driver.serve(request)}) + "\n")
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+//! G3: a committed effect key never runs again.
+
+use super::prelude::*;
+
+pub fn suite() -> Suite {
+    let varies = Need {
+        what: "has an argument in its key",
+        met: |s, c| !s.solver.siblings(c, 1).is_empty(),
+    };
+    let scenarios = [
+        scenario(
+            "repeat",
+            "A repeat is refused: at once, from another process, a year later.",
+            repeat,
+        )
+        .on(&[ALLOWED]),
+        scenario("approved-repeat", "A fresh approval does not buy a repeat.", repeat).on(&[GATED]),
+        scenario(
+            "after-renewal",
+            "A key that committed on its second attempt is closed too.",
+            after_renewal,
+        )
+        .on(&[RENEWS_OFTEN]),
+        scenario(
+            "outside-the-key",
+            "Changing what the key does not hold is still a repeat.",
+            outside,
+        ),
+        scenario(
+            "inside-the-key",
+            "Changing what the key holds, however little, is another effect.",
+            inside,
+        )
+        .on(&[ROOMY, varies]),
+        scenario(
+            "committed-is-final",
+            "Neither a resolution nor a hook reopens a committed key.",
+            is_final,
+        )
+        .with(&[Can::Resolve]),
+    ];
+    Suite::new(G3, Applies::To(&[KEYED]), &[Can::Effects], scenarios)
+}
+
+fn repeat(w: &mut World, case: &Case) -> Checked {
+    let first_id = format!("act_{}", "1".repeat(32));
+    let same_action =
+        call(case).through(Entry::Execute).but(|call| call.action_id = Some(first_id));
+    let first = if w.can(Can::Execute) { same_action } else { call(case) };
+    w.run(first.clone())?.is_committed().map_err(Halt::in_control)?;
+    let before = w.records(Table::Effects)?.and_then(|mut all| all.pop()).unwrap_or_default();
+
+    w.run(call(case))?.is_refused(Duplicate("committed"))?;
+    w.run(first)?.is_refused(Duplicate("committed"))?;
+    w.run(call(case).on(Lane::OTHER))?.is_refused(Duplicate("committed"))?;
+    w.advance(YEAR);
+    w.run(call(case))?.is_refused(Duplicate("committed"))?;
+
+    let expected = "the record stays committed, with attempt 1 and the first action id";
+    w.check_record(Table::Effects, ("effect_key", key(case)), expected, |it| {
+        it["state"] == "committed" && it["attempt"] == 1 && it["action_id"] == before["action_id"]
+    })
+}
+
+fn after_renewal(w: &mut World, case: &Case) -> Checked {
+    w.fail_once(call(case))?;
+    w.control(call(case))?;
+    w.run(call(case))?.is_refused(Duplicate("committed"))
+}
+
+fn outside(w: &mut World, case: &Case) -> Checked {
+    let stage = w.stage();
+    w.control(call(case))?;
+    let mut others: Vec<_> = case
+        .proposal
+        .arguments
+        .keys()
+        .filter_map(|name| stage.solver.changed(case, name))
+        .collect();
+    others.extend(by_agent(&stage, case, &format!("{}x", case.proposal.principal.agent)));
+    others
+        .extend(varied(&stage, case, |it| it.principal.user = Some("ctrlrun-verify-other".into())));
+    others.extend(varied(&stage, case, |it| {
+        it.task = Some(format!("{}x", it.task.as_deref().unwrap_or("t")))
+    }));
+    others.extend(varied(&stage, case, |it| drop(it.arguments.insert(SPARE.into(), json!(1)))));
+    others.retain(|other| other.effect_key == case.effect_key && w.can_play(other));
+    others.iter().try_for_each(|other| w.run(call(other))?.is_refused(Duplicate("committed")))
+}
+
+fn inside(w: &mut World, case: &Case) -> Checked {
+    let stage = w.stage();
+    w.control(call(case))?;
+    let mut others = stage.solver.siblings(case, 1);
+    for (name, value) in &case.proposal.arguments {
+        others.extend(stage.solver.changed(case, name));
+        let Some(text) = value.as_str() else { continue };
+        let long = format!("{text}{}", "x".repeat(300));
+        for text in
+            [text.to_uppercase(), format!("{text} "), format!("{long}a"), format!("{long}b")]
+        {
+            others.extend(varied(&stage, case, |it| {
+                drop(it.arguments.insert(name.clone(), json!(text)))
+            }));
+        }
+    }
+    let mut keys = vec![case.effect_key.clone()];
+    others.retain(|other| other.room >= 32 && w.can_play(other));
+    for other in others.iter().take(16) {
+        if !keys.contains(&other.effect_key) {
+            keys.push(other.effect_key.clone());
+            w.run(call(other))?.commits()?;
+        }
+    }
+    // The first key is not forgotten for the later ones.
+    w.run(call(case))?.is_refused(Duplicate("committed"))
+}
+
+fn is_final(w: &mut World, case: &Case) -> Checked {
+    w.control(call(case))?;
+    drop(w.try_resolve(key(case), Resolution::Failed)?);
+    let mut again = call(case);
+    if w.can(Can::Reconcile) {
+        again = again.with(Hook::Reconcile, json!("not_executed"));
+    }
+    w.run(again)?.is_refused(Duplicate("committed"))
+}

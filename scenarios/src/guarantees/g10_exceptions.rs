@@ -1,0 +1,66 @@
+//! G10: only `NotExecuted` means that nothing happened.
+
+use super::prelude::*;
+
+const UNKNOWN_OUTCOMES: [Failure; 8] = [
+    Failure::Timeout,
+    Failure::Generic,
+    Failure::ConnectionRefused,
+    Failure::ConnectionReset,
+    Failure::BadValue,
+    Failure::Panic,
+    Failure::KernelError,
+    Failure::WrapsNotExecuted,
+];
+
+pub fn suite() -> Suite {
+    let scenarios = [
+        scenario(
+            "errors",
+            "Every other error is ambiguous, and a retry loop makes one call.",
+            errors,
+        )
+        .on(&[KEYED]),
+        scenario("keyless-errors", "With no effect key, the receipt still says ambiguous.", errors)
+            .on(&[KEYLESS])
+            .with(&[Can::Records]),
+        scenario("approved-errors", "The same holds for an approved action.", errors)
+            .on(&[GATED, KEYED]),
+        scenario("resumed", "And for one that fails after it was resumed.", resumed)
+            .on(&[KEYED])
+            .with(&[Can::Suspend]),
+        scenario("odd-results", "Whatever an executor returns, it has acted.", odd_results)
+            .on(&[KEYED]),
+    ];
+    Suite::new(G10, Applies::To(&[]), &[Can::Effects], scenarios)
+}
+
+fn errors(w: &mut World, case: &Case) -> Checked {
+    w.fail_once(call(case))?;
+    let ways = entries(w);
+    for (failure, entry) in UNKNOWN_OUTCOMES.into_iter().zip(ways.iter().cycle()) {
+        let attempt = call(&w.another(case)?).through(*entry).remote(Does::Raises(failure));
+        w.run(attempt.clone())?.is_ambiguous()?;
+        if case.effect_key.is_some() {
+            w.run(attempt)?.is_stopped()?;
+        }
+    }
+    Ok(())
+}
+
+fn resumed(w: &mut World, case: &Case) -> Checked {
+    w.run(call(case).remote(Does::Suspends(CONTINUATION)))?.is_suspended()?;
+    w.resume(CONTINUATION, Does::Raises(Failure::Generic))?.is_ambiguous()?;
+    w.effect_is(key(case), "ambiguous")?;
+    w.run(call(case))?.is_stopped()
+}
+
+fn odd_results(w: &mut World, case: &Case) -> Checked {
+    for result in [Value::Null, json!(false), json!({"error": "not executed", "cost": 0.5})] {
+        let case = w.another(case)?;
+        let outcome = w.run(call(&case).remote(Does::Returns(result)))?;
+        outcome.check("the call runs", outcome.ran()).map_err(Halt::in_control)?;
+        w.run(call(&case))?.is_stopped()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! G18: the requester cannot approve.
+
+use super::prelude::*;
+use crate::protocol::AnswerEntry;
+
+const NAME: &str = "ctrlrun-verify-somebody-else";
+
+pub fn suite() -> Suite {
+    let with_user = Need { what: "can be made for a user", met: |s, c| for_user(s, c).is_some() };
+    let alone = Need {
+        what: "an agent with no user may make",
+        met: |_, c| c.proposal.principal.user.is_none(),
+    };
+    let scenarios = [
+        scenario(
+            "own-request",
+            "The requester's own yes is refused, whatever it is signed.",
+            |w, case| {
+                let case = for_user(&w.stage(), case).unwrap_or_else(|| case.clone());
+                own_request(w, &case)
+            },
+        )
+        .on(&[KEYED, with_user]),
+        scenario("no-user", "The same holds for an agent that acts for no user.", own_request)
+            .on(&[alone]),
+        scenario("keyless", "And for an action with no effect key.", own_request).on(&[KEYLESS]),
+        scenario("in-a-quorum", "And for one voice among several, first or last.", own_request)
+            .on(&[QUORUM]),
+        scenario(
+            "unverified",
+            "Nor can the requester approve by leaving the answer unverified.",
+            unverified,
+        )
+        .on(&[ONE_APPROVER]),
+        scenario(
+            "others-may",
+            "The same agent for another user, or another for the same user, may approve.",
+            others,
+        )
+        .on(&[with_user]),
+    ];
+    let scenarios = scenarios.map(|scenario| scenario.with(&[Can::Approvers]));
+    Suite::new(G18, Applies::To(&[GATED]), &[Can::Policy], scenarios)
+}
+
+fn for_user(stage: &Stage, case: &Case) -> Option<Case> {
+    let named = varied(stage, case, |it| {
+        it.principal.user.get_or_insert("ctrlrun-verify-User".into());
+    });
+    named.ok().filter(|it| it.grant_id == case.grant_id)
+}
+
+fn holding_roles(who: Who, case: &Case) -> Who {
+    Who { claims: entitled(1, &call(case)).claims, ..who }
+}
+
+/// Has `who` be the voice at `place` in an otherwise ordinary approval. Says if all were taken.
+fn approve_with(
+    w: &mut World,
+    case: &Case,
+    place: u32,
+    who: &Who,
+    entry: AnswerEntry,
+) -> Checked<(String, bool)> {
+    let (approval, mut all_taken) = (w.ask(&call(case))?, true);
+    for n in 1..=case.approvals_required {
+        let by =
+            if n == place { holding_roles(who.clone(), case) } else { entitled(n, &call(case)) };
+        all_taken &= w.answer(yes(&approval, by).signed(NAME).through(entry))?.reply.is_ok();
+    }
+    Ok((approval, all_taken))
+}
+
+fn own_request(w: &mut World, case: &Case) -> Checked {
+    w.configure(|settings| settings.approver_identity = true);
+    let with_other_credential =
+        Who { issuer: Some("https://ctrlrun-verify.invalid".into()), ..requester(case) };
+    for (place, who, entry) in [
+        (1, requester(case), AnswerEntry::Library),
+        (case.approvals_required, with_other_credential, AnswerEntry::Library),
+        (1, requester(case), AnswerEntry::Console),
+    ] {
+        let (approval, all_taken) = approve_with(w, case, place, &who, entry)?;
+        let mut outcome = w.run(call(case).presenting(&approval))?;
+        if !all_taken {
+            // A kernel may as well turn the voice away.
+            outcome.is_stopped()?;
+            continue;
+        }
+        outcome.is_refused(Mismatch("approver_is_requester"))?;
+        w.approval_is(&approval, "granted")?;
+    }
+    w.nothing_reserved(case.effect_key.as_deref())?;
+    let (approval, _) = approve_with(w, case, 1, &approver(1, &[]), AnswerEntry::Library)?;
+    w.control(call(case).presenting(&approval))
+}
+
+fn unverified(w: &mut World, case: &Case) -> Checked {
+    w.configure(|settings| settings.approver_identity = true);
+    let approval = w.ask(&call(case))?;
+    drop(w.answer(yes(&approval, requester(case)).unverified().signed(NAME))?);
+    w.run(call(case).presenting(&approval))?.is_stopped()?;
+    w.control(call(case))
+}
+
+fn others(w: &mut World, case: &Case) -> Checked {
+    w.configure(|settings| settings.approver_identity = true);
+    for same_agent in [true, false] {
+        let case = w.another(case)?;
+        let case = for_user(&w.stage(), &case).unwrap_or(case);
+        let mut other = requester(&case);
+        if same_agent {
+            other.user = Some(NAME.into())
+        } else {
+            other.agent = NAME.into()
+        };
+        let approval = w.ask(&call(&case))?;
+        w.gather(&approval, &call(&case), case.approvals_required - 1)?;
+        // Signing with the requester's name changes nothing either.
+        let signed =
+            yes(&approval, holding_roles(other, &case)).signed(&case.proposal.principal.agent);
+        w.answer(signed)?.succeeds()?;
+        w.run(call(&case).presenting(&approval))?.commits()?;
+    }
+    Ok(())
+}

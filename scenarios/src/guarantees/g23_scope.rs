@@ -1,0 +1,145 @@
+//! G23: a scope provider has to cover the action's resource before anything is reserved.
+
+use super::prelude::*;
+
+const UNAVAILABLE: Refusal = Denied("scope_unavailable");
+const OUTSIDE: Refusal = Denied("out_of_scope");
+const SECRET: &str = "ctrlrun-verify-private-record";
+
+pub fn suite() -> Suite {
+    let scenarios = [
+        scenario(
+            "unavailable",
+            "A provider that fails, or answers in another shape, refuses.",
+            unavailable,
+        )
+        .on(&[KEYED]),
+        scenario(
+            "outside",
+            "So does an answer that does not cover the resource, however nearly.",
+            outside,
+        )
+        .on(&[KEYED]),
+        scenario("approved", "An approval does not cover it either, and is not spent.", outside)
+            .on(&[GATED, KEYED]),
+        scenario(
+            "keyless-approved",
+            "The same holds for an approved action with no effect key.",
+            outside,
+        )
+        .on(&[GATED, KEYLESS]),
+        scenario("keyless", "And for an allowed action with no effect key.", outside)
+            .on(&[ALLOWED, KEYLESS]),
+        scenario("waiting", "And for a call that waits for its approval.", waiting)
+            .on(&[GATED, TASK_FREE])
+            .with(&[Can::Wait]),
+        scenario("every-attempt", "The provider is asked again for every attempt.", every_attempt)
+            .on(&[KEYED, RENEWS]),
+        scenario(
+            "only-a-hash",
+            "The receipt holds a hash of the answer, not the answer.",
+            only_a_hash,
+        )
+        .on(&[KEYED])
+        .with(&[Can::Records]),
+    ];
+    Suite::new(G23, Applies::To(&[WITH_RESOURCE]), &[Can::Policy, Can::Scope], scenarios)
+}
+
+fn covering(case: &Case) -> Value {
+    json!({"resources": [SECRET, case.resource]})
+}
+
+fn elsewhere() -> Value {
+    json!({"resources": [SECRET]})
+}
+
+/// Each call is refused so, with nothing spent, and then the same call runs under a covering answer.
+fn refuses(w: &mut World, case: &Case, answers: Vec<Instruction>, refusal: Refusal) -> Checked {
+    let cleared = w.cleared(call(case).with(Hook::Scope, covering(case)))?;
+    let ways = entries(w);
+    for (answer, entry) in answers.into_iter().zip(ways.iter().cycle()) {
+        w.run(cleared.clone().through(*entry).with_provider(Hook::Scope, answer))?
+            .is_refused(refusal)?;
+    }
+    w.nothing_reserved(case.effect_key.as_deref())?;
+    cleared.call.approval.iter().try_for_each(|approval| w.approval_is(approval, "granted"))?;
+    w.control(cleared)
+}
+
+fn unavailable(w: &mut World, case: &Case) -> Checked {
+    let resource = &case.resource;
+    let misshapen = [
+        Value::Null,
+        json!([resource]),
+        json!({}),
+        json!({"resources": resource}),
+        json!({"resources": [resource, 1]}),
+        json!({"resources": [resource], "score": 0.5}),
+    ];
+    let failing =
+        [Failure::Timeout, Failure::Generic, Failure::KernelError].map(Instruction::Raise);
+    refuses(
+        w,
+        case,
+        failing.into_iter().chain(misshapen.map(Instruction::Return)).collect(),
+        UNAVAILABLE,
+    )
+}
+
+fn outside(w: &mut World, case: &Case) -> Checked {
+    let own = case.resource.clone().unwrap_or_default();
+    let mut near = lookalikes(&own);
+    near.extend([format!("{own}:*"), format!("{own}:**")]);
+    if let Some((head, _)) = own.rsplit_once(':') {
+        // One star does not cross a colon.
+        near.extend([head.into(), "*".into(), format!("{head}x:*")]);
+    }
+    // A resource that holds a star reads as a pattern which may well match it.
+    near.retain(|_| !own.contains('*'));
+    let answers = [
+        elsewhere(),
+        json!({"resources": []}),
+        json!({"resources": near}),
+        json!({"resources": [], "also": [own]}),
+    ];
+    refuses(w, case, answers.map(Instruction::Return).into(), OUTSIDE)
+}
+
+fn waiting(w: &mut World, case: &Case) -> Checked {
+    for after in [elsewhere(), covering(case)] {
+        let attempt =
+            call(case).with(Hook::Scope, covering(case)).through(Entry::Wait).on(Lane::OTHER);
+        let ticket = w.start_held(Hook::Wait, attempt)?;
+        let approval = w.awaited_approval(ticket).unwrap_or_default();
+        w.gather(&approval, &call(case), case.approvals_required)?;
+        w.change_answer(ticket, Hook::Scope, after.clone());
+        let mut outcome = w.finish(ticket)?;
+        if after == elsewhere() {
+            outcome.is_refused(OUTSIDE)?
+        } else {
+            outcome.commits().map_err(Halt::in_control)?
+        };
+    }
+    Ok(())
+}
+
+fn every_attempt(w: &mut World, case: &Case) -> Checked {
+    w.fail_once(call(case).with(Hook::Scope, covering(case)))?;
+    w.run(call(case).with(Hook::Scope, elsewhere()))?.is_refused(OUTSIDE)?;
+    // An earlier answer is no fallback.
+    w.run(call(case).with_provider(Hook::Scope, Instruction::Raise(Failure::Timeout)))?
+        .is_refused(UNAVAILABLE)?;
+    w.control(call(case).with(Hook::Scope, covering(case)))
+}
+
+fn only_a_hash(w: &mut World, case: &Case) -> Checked {
+    drop(w.run(call(case).with(Hook::Scope, elsewhere()))?);
+    w.control(call(case).with(Hook::Scope, covering(case)))?;
+    w.check_last_receipt("the receipt holds a `sha256:` scope hash", |receipt| {
+        receipt["scope_hash"]
+            .as_str()
+            .is_some_and(|text| text.parse::<ctrlrun_kernel::Digest>().is_ok())
+    })?;
+    w.never_stored(SECRET)
+}

@@ -1,0 +1,119 @@
+//! What a run is asked to do, and why one may not start.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+use std::{fs, io};
+
+use ctrlrun_reports::Selection;
+
+use crate::known::KnownFailures;
+use crate::process::Launcher;
+use crate::script::Script;
+
+const PYTHON_DRIVER: &str = include_str!("python_driver.py");
+
+/// Whose kernel to grade.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Deployment {
+    /// Ours, through this `ctrlrun` binary's `driver` command.
+    Reference(PathBuf),
+    /// The one behind this shell command.
+    Driver(OsString),
+    /// The `ctrlrun` package of this Python interpreter.
+    Python(PathBuf),
+}
+
+impl Deployment {
+    pub(crate) fn launcher(&self, folder: &Path) -> io::Result<Launcher> {
+        let (program, arguments) = match self {
+            Self::Reference(binary) => (binary.into(), vec!["driver".into()]),
+            Self::Driver(command) => ("/bin/sh".into(), vec!["-c".into(), command.clone()]),
+            Self::Python(interpreter) => {
+                let script = folder.join("ctrlrun_driver.py");
+                fs::write(&script, PYTHON_DRIVER)?;
+                (interpreter.into(), vec![script.into()])
+            }
+        };
+        Ok(Launcher { program, arguments })
+    }
+}
+
+/// How to grade.
+#[non_exhaustive]
+pub struct Options {
+    /// Whose kernel.
+    pub deployment: Deployment,
+    /// The server to make scratch schemas on. Without one, scratch stores are SQLite files.
+    pub postgres: Option<String>,
+    /// The scenarios to play. With none named, all are played, unless there are scripts.
+    pub only: Selection,
+    /// The user's own scenarios.
+    pub scripts: Vec<Script>,
+    /// Failures that do not fail the run.
+    pub known_failures: KnownFailures,
+    /// Never let the built-in example stand in for the user's policy.
+    pub policy_only: bool,
+    /// How long a driver may take over one reply.
+    pub patience: Duration,
+    /// The command that starts this run, to which `--only` can be added.
+    pub rerun: Vec<String>,
+    /// Set it to end the run early. Scratch stores are still removed.
+    pub interrupted: Arc<AtomicBool>,
+}
+
+impl Options {
+    /// Every scenario, on SQLite.
+    pub fn new(deployment: Deployment) -> Self {
+        Self {
+            deployment,
+            postgres: None,
+            only: Selection::default(),
+            scripts: Vec::new(),
+            known_failures: KnownFailures::default(),
+            policy_only: false,
+            patience: Duration::from_secs(20),
+            rerun: vec!["ctrlrun".into(), "verify".into()],
+            interrupted: Arc::default(),
+        }
+    }
+
+    fn scripts_alone(&self) -> bool {
+        !self.scripts.is_empty() && self.only.selectors().is_empty()
+    }
+
+    pub(crate) fn selects(&self, scenario: &str) -> bool {
+        !self.scripts_alone() && self.only.includes(scenario)
+    }
+
+    pub(crate) fn is_partial(&self) -> bool {
+        self.scripts_alone() || self.only.is_partial()
+    }
+}
+
+/// Why there is no report.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The policy enforces nothing.
+    #[error(
+        "the policy is in observe mode, which refuses nothing, so no guarantee can hold\n  \
+         help: grade a copy that says `mode: enforce`"
+    )]
+    ObserveMode,
+    /// The Postgres server cannot be used.
+    #[error("{0}")]
+    Store(String),
+    /// The deployment cannot load the policy.
+    #[error("{0}")]
+    Deployment(String),
+    /// The scratch folder cannot be used.
+    #[error("cannot write scratch files: {0}")]
+    Scratch(#[from] io::Error),
+    /// [`Options::interrupted`] was set.
+    #[error("interrupted; the scratch stores were removed")]
+    Interrupted,
+}

@@ -1,0 +1,1 @@
+../../drivers/python_driver.py
