@@ -69,6 +69,7 @@ fn cause(line: &[u8]) -> &'static str {
             "it is a database dump; restore it, then audit the database"
         }
         [b'[', ..] | b"{" => "an export has one receipt on each line; `jq -c` writes that form",
+        [b'{', ..] if line.contains(&b'\r') => "its lines end in CR alone; save it with LF or CRLF",
         _ if line.starts_with(SQLITE_MAGIC) => "a SQLite database cannot be piped; give its path",
         _ if line.starts_with(br#"{"event_id""#) => "it holds events; audit the receipts instead",
         _ => "it is neither a SQLite database nor an export of receipts, one JSON object a line",

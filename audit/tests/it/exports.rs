@@ -78,6 +78,7 @@ fn what_is_no_export_is_refused_with_the_cause() {
     for (bytes, cause) in [
         (&utf16[..], "UTF-16"),
         (b"\n\n", "empty"),
+        (lines.join("\r").as_bytes(), "CR alone"),
         (pretty.as_bytes(), "each line"),
         (format!("[{}]", lines.join(",")).as_bytes(), "each line"),
         (br#"{"event_id":1}"#, "events"),

@@ -207,6 +207,42 @@ fn a_charge_restored_by_a_late_success_is_a_note() {
     assert!(has_note(&report, "charge_restored"));
 }
 
+/// The time of a receipt's field, moved by some seconds, as a column spells it.
+fn moved(seq: u32, name: &str, seconds: f64) -> String {
+    format!("strftime('%Y-%m-%dT%H:%M:%f+00:00', {}, '{seconds} seconds')", field(seq, name))
+}
+
+#[test]
+fn a_start_during_a_revocation_is_a_note_only_while_that_was_being_written() {
+    let audit = |revoked: f64, announced: f64| {
+        let announce = format!(
+            "INSERT INTO events (ts, type, data_json) VALUES ({}, 'DELEGATION_REVOKED',
+             json_object('delegation_id', {}));",
+            moved(39, "started_at", announced),
+            field(39, "authority_grant_id"),
+        );
+        let revoke = delegation(39, &format!("revoked_at = {}", moved(39, "started_at", revoked)));
+        Sample::rich().edit(&(announce + &revoke)).audit()
+    };
+    let raced = audit(-0.2, 0.1);
+    assert_clean(&raced);
+    assert!(has_note(&raced, "raced_revocation"));
+    for report in [audit(-0.2, -0.1), audit(-60.0, 0.1)] {
+        assert_eq!(rules(&report), ["grant_revoked"].into());
+    }
+}
+
+#[test]
+fn a_resolution_may_be_announced_just_after_the_retry_but_not_later() {
+    let audit = |seconds| {
+        let at = moved(37, "started_at", seconds);
+        let last = format!("UPDATE events SET event_id = 9999, ts = {at}");
+        Sample::rich().edit(&keyed(&last, 37, "type = 'EFFECT_RESOLVED'")).audit()
+    };
+    assert_clean(&audit(0.1));
+    assert_eq!(rules(&audit(30.0)), ["blind_retry"].into());
+}
+
 #[test]
 fn text_that_hashes_like_the_original_but_reads_differently_is_found() {
     for (rule, disguise) in [

@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Mutex;
 
 use ctrlrun_audit::Audit;
 
@@ -128,4 +129,22 @@ fn a_newer_migration_is_a_note() {
         Sample::rich().edit("INSERT INTO schema_version VALUES ('0009_x', '', '')").audit();
     assert_clean(&report);
     assert!(crate::support::has_note(&report, "newer_format"));
+}
+
+#[test]
+fn receipts_that_arrive_after_the_snapshot_are_no_erasure() {
+    let sample = Sample::rich().forge(
+        "CREATE TABLE late AS SELECT * FROM receipts WHERE seq > 112;
+         DELETE FROM receipts WHERE seq > 112;",
+    );
+    let writer = sample.connect();
+    writer.execute_batch("UPDATE late SET hash = hash || ''").unwrap();
+    let writer = Mutex::new(writer);
+    let arrive = move |_, _| {
+        let insert = "INSERT OR IGNORE INTO receipts SELECT * FROM late";
+        writer.lock().unwrap().execute_batch(insert).unwrap();
+    };
+    let report = Audit::new().on_progress(arrive).file(&sample.path).unwrap();
+    assert_clean(&report);
+    assert_eq!(report.head.unwrap().seq, 112);
 }

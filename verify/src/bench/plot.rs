@@ -61,8 +61,9 @@ pub fn plot(runs: &[Run]) -> String {
             BARS.0,
             BARS.0 + width + 6.0,
         );
-        for (power, (_, colour)) in latencies(run).into_iter().zip(SERIES) {
-            _ = writeln!(svg, r#"<circle cx="{:.1}" r="5" fill="{colour}"/>"#, x(power));
+        // Staggered, so that equal percentiles do not hide each other.
+        for ((power, (_, colour)), y) in latencies(run).into_iter().zip(SERIES).zip([-6, 0, 6]) {
+            _ = writeln!(svg, r#"<circle cx="{:.1}" cy="{y}" r="4" fill="{colour}"/>"#, x(power));
         }
         svg += "</g>\n";
     }
