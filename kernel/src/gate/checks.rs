@@ -138,7 +138,10 @@ impl Proposal {
         match (self.config.policy.authority(), &self.hop) {
             (None, _) => {}
             (Some(_), Some(hop)) => rows.delegations.push(hop.clone()),
-            (Some(_), None) => rows.delegations_of.push(self.action.principal.agent.clone()),
+            (Some(_), None) => {
+                rows.delegations_of.push(self.action.principal.agent.clone());
+                rows.only_tasks = Some(self.task.iter().cloned().collect());
+            }
         }
         needs
     }
@@ -164,20 +167,23 @@ impl Proposal {
     fn delegations<'v>(&self, view: &'v mut View<'_>) -> &'v Delegations {
         match &self.hop {
             Some(hop) => view.lineage(hop),
-            None => view.delegations_of(&self.action.principal.agent),
+            None => view.delegations_for(&self.action.principal.agent, self.task.as_deref()),
         }
     }
 
     /// `None` if the policy has no authority.
     pub fn verdict(&self, view: &mut View<'_>, task: Task<'_>) -> Option<Verdict> {
         let (authority, now) = (self.config.policy.authority()?, view.now);
-        Some(authority.evaluate(
-            &self.action,
-            task,
-            self.hop.as_deref(),
-            self.delegations(view),
-            now,
-        ))
+        let judge = |among: &Delegations| {
+            authority.evaluate(&self.action, task, self.hop.as_deref(), among, now)
+        };
+        // Few of an agent's delegations can serve one task. The rest bear only on why a call is refused.
+        let narrowed = match task {
+            Task::Unchecked if self.hop.is_none() => None,
+            _ => Some(judge(self.delegations(view))),
+        };
+        let settled = narrowed.filter(|verdict| verdict.passed() || self.hop.is_some());
+        Some(settled.unwrap_or_else(|| judge(view.delegations_of(&self.action.principal.agent))))
     }
 
     pub fn check_principal(&self, view: &View<'_>) -> Result<(), Objection> {

@@ -94,6 +94,7 @@ impl Gate {
         }
         limits::key("action id", &action.id)?;
         limits::key("agent", &action.principal.agent)?;
+        terms.task.iter().try_for_each(|task| limits::key("task", task))?;
         terms.approval.iter().try_for_each(|id| limits::key("approval id", id))?;
         if let Some(hop) = &terms.hop {
             config.policy.authority().ok_or_else(delegation::no_authority)?;

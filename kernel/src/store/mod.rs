@@ -81,6 +81,9 @@ pub struct Wanted {
     /// The delegations whose subject may be one of these agents, each with all its stored
     /// ancestors. Loading more does no harm.
     pub delegations_of: Vec<String>,
+    /// If this is set, `delegations_of` may leave out a delegation that is revoked, or whose `tasks`
+    /// match none of these, unless it is an ancestor. Ignoring it does no harm.
+    pub only_tasks: Option<Vec<String>>,
     /// Ledger rows, by effect key.
     pub ledger: Vec<String>,
     /// By action id, the events from its last `ACTION_PROPOSED` that was followed by an

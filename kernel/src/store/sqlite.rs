@@ -177,6 +177,10 @@ fn load(db: &Connection, wanted: &Wanted) -> Result<Snapshot, StoreError> {
         };
         match &load.arguments {
             Arguments::AnyOf(keys) => keys.iter().try_for_each(|key| query(&[key.into()]))?,
+            Arguments::AnyWithList(keys, list) => {
+                let list = serde_json::json!(list).to_string();
+                keys.iter().try_for_each(|key| query(&[key.into(), (&list).into()]))?;
+            }
             Arguments::Once(arguments) => query(arguments)?,
         }
     }

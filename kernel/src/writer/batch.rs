@@ -206,6 +206,19 @@ impl Needs {
             ledger,
             runs,
         ];
+        if !delegations_of.is_empty() {
+            // The tasks narrow the load only if every request that wants delegations allows it.
+            let mine = if self.rows.delegations_of.is_empty() {
+                Some(Vec::new())
+            } else {
+                self.rows.only_tasks.take()
+            };
+            self.rows.only_tasks =
+                mine.zip(other.rows.only_tasks.as_ref()).map(|(mut mine, theirs)| {
+                    mine.extend_from_slice(theirs);
+                    mine
+                });
+        }
         self.lists()
             .into_iter()
             .zip(theirs)
@@ -215,10 +228,12 @@ impl Needs {
     }
 
     fn tidy(&mut self) {
-        for list in self.lists() {
+        let tidy = |list: &mut Vec<String>| {
             list.sort_unstable();
             list.dedup();
-        }
+        };
+        self.lists().into_iter().for_each(tidy);
+        self.rows.only_tasks.iter_mut().for_each(tidy);
     }
 
     fn lists(&mut self) -> [&mut Vec<String>; 8] {

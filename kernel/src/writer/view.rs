@@ -166,6 +166,25 @@ impl<'a> View<'a> {
 
     /// Delegations among which are all that could serve this agent, and their ancestors.
     pub fn delegations_of(&mut self, agent: &str) -> &Delegations {
+        if self.wanted.only_tasks.is_some() {
+            self.aftermath
+                .missing
+                .get_or_insert_default()
+                .rows
+                .delegations_of
+                .push(agent.to_owned());
+        }
+        require!(self, delegations_of, agent);
+        self.delegations()
+    }
+
+    /// The same, but perhaps without those that are revoked or cannot serve this task.
+    pub fn delegations_for(&mut self, agent: &str, task: Option<&str>) -> &Delegations {
+        let is_named =
+            |tasks: &Vec<String>| task.is_none_or(|task| tasks.iter().any(|it| it == task));
+        if !self.wanted.only_tasks.as_ref().is_none_or(is_named) {
+            return self.delegations_of(agent);
+        }
         require!(self, delegations_of, agent);
         self.delegations()
     }

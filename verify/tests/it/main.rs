@@ -7,4 +7,5 @@ mod fuzz;
 mod interop;
 mod operator;
 mod site;
+mod soak;
 mod turn;

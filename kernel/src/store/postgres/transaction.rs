@@ -46,6 +46,7 @@ pub fn load(
     let add = |load: Load<'_>| {
         let arguments = match &load.arguments {
             Arguments::AnyOf(keys) => vec![text::list(*keys)],
+            Arguments::AnyWithList(keys, list) => vec![text::list(*keys), text::list(list)],
             Arguments::Once(cells) => text::literals(cells),
         };
         (script.add(load.sql, &arguments), load.table, load.keep)

@@ -18,28 +18,39 @@ pub const MOVE_HEAD: &str = "UPDATE @receipt_chain SET seq = ?1, hash = ?2 WHERE
 pub const RELEASE: &str =
     "UPDATE @budget_ledger SET released_at = ?3 WHERE effect_key = ?1 AND attempt = ?2";
 
-/// The agent that a delegation is for, or `''` if that is not plain from its text. Rows under
-/// `''` are loaded for every agent.
+/// The agent that a delegation is for. Rows under `''` are loaded for every agent.
+pub fn subject_agent(dialect: Dialect) -> String {
+    plain_name(dialect, r#""subject":{"agent":""#, "\"")
+}
+
+/// The one task that a delegation serves, or `'*'` if it is revoked and so serves none. Rows under
+/// `''` are loaded for every task.
+pub fn sole_task(dialect: Dialect) -> String {
+    let task = plain_name(dialect, r#","tasks":[""#, "\"]}");
+    format!("CASE WHEN revoked_at IS NULL THEN {task} ELSE '*' END")
+}
+
+/// The string between two marks in `grant_json`, or `''` unless it is certainly one literal name.
 ///
 /// It is indexed, so it must not fail on any text: hence no JSON function.
-pub fn subject_agent(dialect: Dialect) -> String {
-    const MARK: &str = r#"'"subject":{"agent":"'"#;
+fn plain_name(dialect: Dialect, before: &str, after: &str) -> String {
+    /// It keeps an entry of two names within what Postgres can index.
+    const MOST_CHARACTERS: usize = 250;
     let (find, backslash) = match dialect {
         Dialect::Sqlite => ("instr", "char(92)"),
         Dialect::Postgres => ("strpos", "chr(92)"),
     };
-    let length = MARK.len() - 2;
-    let rest = format!("substr(grant_json, {find}(grant_json, {MARK}) + {length}, {MAX_AGENT})");
-    let agent = format!("substr({rest}, 1, abs({find}({rest}, '\"') - 1))");
+    let length = before.len();
+    let rest =
+        format!("substr(grant_json, {find}(grant_json, '{before}') + {length}, {MOST_CHARACTERS})");
+    let end = format!("{find}({rest}, '\"')");
+    let name = format!("substr({rest}, 1, abs({end} - 1))");
     format!(
-        "CASE WHEN length(grant_json) - length(replace(grant_json, {MARK}, '')) = {length} \
-         AND {find}({rest}, '\"') > 0 AND {find}({agent}, '*') + {find}({agent}, {backslash}) = 0 \
-         THEN {agent} ELSE '' END"
+        "CASE WHEN length(grant_json) - length(replace(grant_json, '{before}', '')) = {length} \
+         AND {end} > 0 AND {end} = {find}({rest}, '{after}') \
+         AND {find}({name}, '*') + {find}({name}, {backslash}) = 0 THEN {name} ELSE '' END"
     )
 }
-
-/// In characters. It keeps an index entry within what Postgres can store.
-const MAX_AGENT: usize = 500;
 
 /// The statements that fill a [`Snapshot`].
 struct Statements {
@@ -49,6 +60,7 @@ struct Statements {
     continuation_values: String,
     delegations: String,
     delegations_of: String,
+    delegations_for_tasks: String,
     ledger: String,
     run: String,
     window: String,
@@ -103,6 +115,11 @@ impl Statements {
             "released_at IS NULL AND consumed_at < ?3",
         );
         let restorable = of_unsettled("'failed'", "released_at IS NOT NULL");
+        let of_agents = format!("{} IN ('', ?1)", subject_agent(dialect));
+        let tasks = match dialect {
+            Dialect::Sqlite => "SELECT value FROM json_each(?2)",
+            Dialect::Postgres => "?2",
+        };
         let last_id = "(SELECT max(id) FROM @budget_ledger)";
         Self {
             effects: select(EFFECTS, "effect_key IN (?1)"),
@@ -113,7 +130,11 @@ impl Statements {
                 "continuation IN (?1) AND continuation <> ''",
             ),
             delegations: lineage("delegation_id IN (?1)"),
-            delegations_of: lineage(&format!("{} IN ('', ?1)", subject_agent(dialect))),
+            delegations_of: lineage(&of_agents),
+            delegations_for_tasks: lineage(&format!(
+                "{of_agents} AND {} IN ({tasks})",
+                sole_task(dialect)
+            )),
             ledger: select(LEDGER, "effect_key IN (?1) ORDER BY id"),
             run: select(
                 EVENTS,
@@ -136,6 +157,8 @@ impl Statements {
 pub enum Arguments<'a> {
     /// `?1` is each of these in turn, or all of them as a list.
     AnyOf(&'a [String]),
+    /// The same, and `?2` is a list: on SQLite, in JSON.
+    AnyWithList(&'a [String], Vec<&'a str>),
     Once(Vec<Cell<'a>>),
 }
 
@@ -181,8 +204,21 @@ pub fn loads(dialect: Dialect, wanted: &Wanted) -> Vec<Load<'_>> {
         continuations from CONTINUATIONS into continuations;
         continuation_values from CONTINUATIONS into continuations;
         delegations from DELEGATIONS into delegations;
-        delegations_of from DELEGATIONS into delegations;
+
         ledger from LEDGER into ledger;
+    }
+    match (&wanted.delegations_of[..], &wanted.only_tasks) {
+        ([], _) => {}
+        (agents, None) => {
+            load!(&sql.delegations_of, Arguments::AnyOf(agents), Some(DELEGATIONS), delegations)
+        }
+        (agents, Some(tasks)) => {
+            let arguments = Arguments::AnyWithList(
+                agents,
+                tasks.iter().map(String::as_str).chain([""]).collect(),
+            );
+            load!(&sql.delegations_for_tasks, arguments, Some(DELEGATIONS), delegations);
+        }
     }
     for action_id in &wanted.runs {
         load!(&sql.run, Arguments::Once(vec![action_id.into()]), None, events);

@@ -336,12 +336,13 @@ impl Found {
 
     /// The statements that add our own indexes. The format allows them, and only speed needs them.
     pub fn tuning(&self, dialect: Dialect) -> Vec<String> {
-        let agent = super::queries::subject_agent(dialect);
+        let (agent, task) =
+            (super::queries::subject_agent(dialect), super::queries::sole_task(dialect));
         let open = super::queries::UNSETTLED;
         [
             ("ix_effects_unsettled", format!("@effects (state) WHERE {open}")),
             ("ix_budget_ledger_latest", "@budget_ledger (grant_id, metric, id)".to_owned()),
-            ("ix_delegations_agent", format!("@delegations (({agent}))")),
+            ("ix_delegations_subject", format!("@delegations (({agent}), ({task}))")),
         ]
         .into_iter()
         .filter(|(name, _)| !self.indexes.iter().any(|found| found == name))

@@ -25,6 +25,7 @@ const CASES: &[(&str, Case)] = cases![
     rows::rows_come_back_as_written,
     rows::scans_filter_and_stop,
     rows::ancestors_are_loaded,
+    rows::no_delegation_that_could_serve_a_task_is_left_out,
     rows::tallies_add_the_right_rows,
     rows::a_write_between_load_and_commit_is_not_lost,
     gates::racers_run_each_key_once,

@@ -191,6 +191,30 @@ pub fn ancestors_are_loaded(store: &Arc<dyn Store>) {
     has(of("loop"), &[&looped]);
 }
 
+pub fn no_delegation_that_could_serve_a_task_is_left_out(store: &Arc<dyn Store>) {
+    let serving = |tasks: &str| {
+        let row = delegation("root", "a");
+        Delegation {
+            grant_json: row.grant_json.replace("}}", &format!(r#"}},"tasks":{tasks}}}"#)),
+            ..row
+        }
+    };
+    let lists =
+        ["null", r#"["t:1"]"#, r#"["t:*"]"#, r#"["t:2","t:1"]"#, r#"["t:\u0031"]"#, r#"[ "t:1" ]"#];
+    let revoked = Delegation { revoked_at: Some(at(0)), ..serving(r#"["t:2"]"#) };
+    let mut delegations = Vec::from(lists.map(serving));
+    delegations[0].parent_id.clone_from(&revoked.id);
+    delegations.push(revoked);
+    delegations.sort_by(|a, b| a.id.cmp(&b.id));
+    let changes = Changes { delegations, ..Changes::default() };
+    write(store, &Wanted::default(), &changes);
+
+    let (delegations_of, only_tasks) = (vec!["a".to_owned()], Some(vec!["t:1".to_owned()]));
+    let found = store.read(&Wanted { delegations_of, only_tasks, ..Wanted::default() });
+    let found = found.expect("the read succeeds").delegations;
+    assert!(changes.delegations.iter().all(|row| found.contains(row)), "{found:?}");
+}
+
 pub fn tallies_add_the_right_rows(store: &Arc<dyn Store>) {
     use EffectState::{Ambiguous, Committed, Executing, Failed};
     // The window starts at 0, and each amount is one bit.

@@ -192,6 +192,31 @@ fn a_revocation_stops_a_suspension_and_a_resumption() {
 }
 
 #[test]
+fn a_call_loads_only_its_task_s_delegations_but_is_refused_in_view_of_all() {
+    for backend in [Some(Backend::sqlite()), Backend::postgres()].into_iter().flatten() {
+        let store = backend.store();
+        let (gate, _) = gate(store.clone());
+        let [first, _, third] = ["t:1", "t:2", "t:3"].map(|task| {
+            let grant = format!("{{subject: {{agent: kid}}, actions: [pay], tasks: ['{task}'], expires_at: '2031-01-01T00:00:00Z'}}");
+            block_on(gate.delegate("free", &Grant::from_yaml(&grant).unwrap(), &Principal::new("bot"))).unwrap()
+        });
+        let wanted = Wanted {
+            delegations_of: vec!["kid".into()],
+            only_tasks: Some(vec!["t:1".into()]),
+            ..Wanted::default()
+        };
+        assert_eq!(store.read(&wanted).unwrap().delegations, [first]);
+
+        let serve =
+            |task: &str| run(&gate, call("pay", task).principal(Principal::new("kid")).task(task));
+        serve("t:2").unwrap();
+        assert_eq!(reason(serve("t:4")), Reason::Authority(AuthorityReason::Task));
+        block_on(gate.revoke(&third.id, "ops")).unwrap();
+        assert_eq!(reason(serve("t:3")), Reason::Authority(AuthorityReason::Revoked));
+    }
+}
+
+#[test]
 fn a_policy_that_allows_its_own_change_still_needs_an_approval() {
     let (gate, _, _backend) = rig();
     let proposal = block_on(gate.propose_policy(gate.policy(), Principal::new("bot"), None));
