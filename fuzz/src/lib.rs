@@ -6,14 +6,19 @@ use std::fs;
 
 use ctrlrun_audit::Audit;
 use ctrlrun_kernel::{
-    Grant, Policy, Template,
+    Digest, Grant, Policy, Template,
     internal::{
         authority::{Pattern, Separator},
+        chain::Walk,
         json, yaml,
     },
+    store::{Head, ReceiptRow},
     turn::TurnGate,
 };
-use ctrlrun_scenarios::{lint, solver};
+use ctrlrun_scenarios::{
+    internal::{Commits, Frame, Knock, Request, parse_reply},
+    lint, solver,
+};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -100,4 +105,48 @@ pub fn turn_ledger(input: &[u8]) {
     if let Ok(status) = gate.status() {
         assert!(status.granted <= input.split(|byte| *byte == b'\n').count() as u64);
     }
+}
+
+/// The kernel's chain check passes a stored receipt only under the hash of its document.
+pub fn stored_receipt(input: &[u8]) {
+    let mut row = ReceiptRow {
+        id: "ctr_1".into(),
+        action_id: None,
+        effect_key: None,
+        result: None,
+        json: String::from_utf8_lossy(input).into(),
+        at: None,
+        seq: Some(1),
+        prev_hash: None,
+        hash: None,
+    };
+    let own = row.document().and_then(|document| json::hash(&document).ok());
+    for hash in own.into_iter().chain([Digest::GENESIS]) {
+        row.hash = Some(hash.to_string());
+        let mut walk = Walk::new(None);
+        walk.push(&row);
+        let report = walk.finish(Some(Head { seq: 1, hash: hash.to_string() }));
+        assert!(Some(hash) == own || !report.is_whole());
+    }
+}
+
+/// Each kind of line in the driver protocol is read or refused. A request that is read can be sent on.
+pub fn protocol_line(input: &[u8]) {
+    drop(parse_reply(input));
+    drop(serde_json::from_slice::<Knock>(input));
+    if let Ok(request) = serde_json::from_slice::<Request>(input) {
+        assert!(serde_json::to_string(&request).is_ok());
+    }
+}
+
+/// The proxy passes on exactly the frames that it reads, whatever it makes of them.
+pub fn postgres_frames(input: &[u8]) {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
+    let (mut rest, mut commits, mut passed) = (input, Commits::default(), Vec::new());
+    while let Ok(frame) = runtime.block_on(Frame::read(&mut rest)) {
+        commits.commits(&frame);
+        passed.extend(frame.bytes());
+        assert!(frame.clone().without_channel_binding().body.len() <= frame.body.len());
+    }
+    assert!(input.starts_with(&passed));
 }

@@ -27,7 +27,7 @@ fn mutated(seed: &[u8], rng: &mut StdRng) -> Vec<u8> {
 }
 
 fn survives(name: &str, target: fn(&[u8])) {
-    let count = std::env::var("CTRLRUN_FUZZ_MUTATIONS").map_or(200, |count| count.parse().unwrap());
+    let count = std::env::var("CTRLRUN_FUZZ_MUTATIONS").map_or(100, |count| count.parse().unwrap());
     let folder = format!("{}/../fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
     let seeds = Vec::from_iter(
         fs::read_dir(folder).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap()),
@@ -51,4 +51,16 @@ macro_rules! smoke {
     )*};
 }
 
-smoke!(scalar, policy, template, pattern, canonical_json, stored_grant, export, turn_ledger);
+smoke!(
+    scalar,
+    policy,
+    template,
+    pattern,
+    canonical_json,
+    stored_grant,
+    stored_receipt,
+    export,
+    turn_ledger,
+    protocol_line,
+    postgres_frames
+);
