@@ -57,6 +57,14 @@ def run(*command: object, **variables: object) -> Finished:
         return Finished(output.read(), seconds, mebibytes(usage))
 
 
+def on_cached(store: Path, *command: object) -> Finished:
+    """Runs a command with the store in the page cache, so that the disk is not what is measured."""
+    with store.open("rb") as file:
+        while file.read(2**20):
+            pass
+    return run(*command)
+
+
 def mebibytes(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
@@ -192,12 +200,13 @@ class Comparison:
             self.filled(1_000_000),
             HERE / "policies/bench.yaml",
         )
+        audit = (self.ctrlrun, "audit", "--policy", policy, "--json")
         chain_walk = ("receipts", "--verify-chain", "--store-url", f"sqlite://{small}")
         found = self.costs(
             {
-                "package": lambda: run(PACKAGE, *chain_walk),
-                "small": lambda: run(self.ctrlrun, "audit", small, "--policy", policy, "--json"),
-                "large": lambda: run(self.ctrlrun, "audit", large, "--policy", policy, "--json"),
+                "package": lambda: on_cached(small, PACKAGE, *chain_walk),
+                "small": lambda: on_cached(small, *audit, small),
+                "large": lambda: on_cached(large, *audit, large),
             }
         )
         package, few, many = found.values()
