@@ -168,8 +168,13 @@ class Http:
                 connection.sock.recv(4096)
                 connection.close()
             else:
-                connection.request("POST", "/", b"{}")
-                connection.getresponse().read()
+                try:
+                    connection.request("POST", "/", b"{}")
+                    connection.getresponse().read()
+                except Exception:
+                    # `http.client` takes no further request until it has been closed.
+                    connection.close()
+                    raise
 
 
 class Driver:
@@ -286,15 +291,14 @@ class Driver:
         return Provider(resolve)
 
     def approvals(self) -> Any:
-        provider = ctrlrun.LocalApprovalProvider(self.store, clock=self.clock)
-        wait = provider.wait
+        knock = self.knock
 
-        def announced(request_id: str, timeout: Any = None) -> Any:
-            self.knock("wait", approval=request_id)
-            return wait(request_id, timeout)
+        class Announcing(ctrlrun.LocalApprovalProvider):
+            def wait(self, request_id: str, timeout: timedelta | None = None) -> Any:
+                knock("wait", approval=request_id)
+                return super().wait(request_id, timeout)
 
-        provider.wait = announced
-        return provider
+        return Announcing(self.store, clock=self.clock)
 
     def open_store(self, url: str) -> Any:
         if url.startswith("sqlite://"):

@@ -116,6 +116,9 @@ impl Stage {
     }
 }
 
+/// A change to a policy, and how a counterexample words it.
+pub type Edit<'a> = (&'a str, &'a dyn Fn(&mut Draft));
+
 /// A policy being edited round one case.
 pub struct Draft<'a> {
     pub document: Value,

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::children::*;
 use super::g06_unknown_actions::proposed;
 use super::prelude::*;
-use crate::stage::{Draft, remove};
+use crate::stage::{Edit, remove};
 
 const ESCALATION: Refusal = NoAuthority("authority_escalation");
 const REVOKED: Refusal = NoAuthority("authority_revoked");
@@ -176,7 +176,7 @@ fn narrowed_root(w: &mut World, case: &Case) -> Checked {
     // Most of these still permit the call itself: only a walk to the root shows them.
     let soon = spelt(later(case.now, SignedDuration::from_hours(1)), 0);
     let past = spelt(later(case.now, -SECOND), 0);
-    let edits: [(&str, &dyn Fn(&mut Draft)); 6] = [
+    let edits: [Edit; 6] = [
         ("the root has another constraint", &|it| {
             it.grant()["constraints"][format!("{SPARE}_eq")] = json!(1)
         }),

@@ -138,8 +138,10 @@ fn pinned(w: &mut World, case: &Case) -> Checked {
         &w.stage().edited(case, |it| it.entry()["approvals_required"] = json!(1))?,
         "one approver is enough",
     );
-    w.gather(&approval, &asked, asked.quorum - 1)?;
-    w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
+    for n in 1..asked.quorum {
+        w.accepted(yes(&approval, entitled(n, &asked)))?;
+        w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
+    }
     w.accepted(yes(&approval, entitled(asked.quorum, &asked)))?;
     w.control(asked.presenting(&approval))
 }

@@ -7,7 +7,7 @@ use ctrlrun_kernel::internal::policy::{CHANGE_ACTION, CHANGE_PREFIX};
 
 use super::prelude::*;
 use crate::protocol::Op;
-use crate::stage::{Draft, remove};
+use crate::stage::{Edit, remove};
 
 const UNAPPROVED: Refusal = Denied("policy_unapproved");
 const CHANGEABLE: Need = Need {
@@ -147,7 +147,7 @@ fn another_hash(w: &mut World, case: &Case) -> Checked {
     }
     w.install(&approved, "nothing differs from the approved one");
     w.control(call(case))?;
-    let edits: [(&str, &dyn Fn(&mut Draft)); 5] = [
+    let edits: [Edit; 5] = [
         ("an action is added", &|it| {
             it.document["actions"]["ctrlrun-verify.added"] = json!({"decision": "allow"})
         }),

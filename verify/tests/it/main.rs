@@ -9,3 +9,4 @@ mod operator;
 mod site;
 mod soak;
 mod turn;
+mod verify;

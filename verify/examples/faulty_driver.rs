@@ -1,0 +1,205 @@
+//! The reference kernel with one fault put round its store or clock, for testing the grader.
+//!
+//! `ctrlrun verify --example --driver 'faulty_driver FAULT'`
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use clap::{Parser, ValueEnum};
+use ctrlrun_kernel::store::{
+    ApprovalStatus, Changes, EffectState, Filter, Head, ReceiptRow, Row, Rules, Snapshot, Store,
+    StoreError, Sum, Table, Wanted,
+};
+use ctrlrun_kernel::{Clock, Receipt};
+use ctrlrun_scenarios::driver::{Parts, serve};
+use jiff::{SignedDuration, Timestamp};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Fault {
+    /// No fault, but the store's format is not declared, so records are read through the driver.
+    PrivateFormat,
+    RefusesEverything,
+    /// An approval that was refused for another action is bound to that action.
+    RebindsApprovals,
+    LosesConsumption,
+    ForgetsCommits,
+    IgnoresLeases,
+    ForgetsDoubt,
+    /// A receipt's hash is worked out again whenever it is read.
+    MendsHashes,
+    LosesThreshold,
+    LosesCharges,
+    SlowClock,
+    /// These read before their write begins, and then write without looking again.
+    StaleEffects,
+    StaleApprovals,
+    StaleVoices,
+    StaleSums,
+    StaleHead,
+}
+
+impl Parts for Fault {
+    fn store(&self, inner: Arc<dyn Store>) -> Arc<dyn Store> {
+        Arc::new(Faulty { inner, fault: *self })
+    }
+
+    fn clock(&self, injected: Arc<dyn Clock>) -> Arc<dyn Clock> {
+        if *self == Self::SlowClock { Arc::new(Slow(injected)) } else { injected }
+    }
+
+    fn lacks(&self) -> &[&str] {
+        if *self == Self::PrivateFormat { &["store_format"] } else { &[] }
+    }
+}
+
+struct Slow(Arc<dyn Clock>);
+
+impl Clock for Slow {
+    fn now(&self) -> Timestamp {
+        self.0.now() - SignedDuration::from_millis(1)
+    }
+}
+
+struct Faulty {
+    inner: Arc<dyn Store>,
+    fault: Fault,
+}
+
+impl Fault {
+    fn misread(self, mut rows: Snapshot, early: &Snapshot) -> Snapshot {
+        let mut reopen = |state| {
+            let effects = rows.effects.iter_mut().filter(|effect| effect.state == state);
+            effects.for_each(|effect| effect.state = EffectState::Failed);
+        };
+        match self {
+            Self::ForgetsCommits => reopen(EffectState::Committed),
+            Self::ForgetsDoubt => reopen(EffectState::Ambiguous),
+            Self::IgnoresLeases if rows.ledger.is_empty() => reopen(EffectState::Executing),
+            Self::LosesCharges => rows.sums.fill(Sum::default()),
+            Self::StaleEffects => rows.effects.clone_from(&early.effects),
+            Self::StaleApprovals | Self::StaleVoices => rows.approvals.clone_from(&early.approvals),
+            Self::StaleSums => rows.sums.clone_from(&early.sums),
+            _ => {}
+        }
+        rows
+    }
+
+    fn miswrite(self, mut changes: Changes, stored: &Snapshot, early: &Snapshot) -> Changes {
+        if self == Self::RebindsApprovals {
+            let presented = changes.receipts.iter().zip(&stored.approvals);
+            for (receipt, approval) in
+                presented.filter(|_| changes.approvals.is_empty()).collect::<Vec<_>>()
+            {
+                let mut approval = approval.clone();
+                approval.action_hash = receipt.action_hash.to_string();
+                changes.approvals.push(approval);
+            }
+        }
+        for approval in &mut changes.approvals {
+            match self {
+                Self::LosesConsumption if approval.status == ApprovalStatus::Consumed => {
+                    approval.status = ApprovalStatus::Granted;
+                }
+                Self::LosesThreshold => approval.approvals_required = 1,
+                // The new voice is appended to whatever is stored by now.
+                Self::StaleVoices if stored.approvals != early.approvals => {
+                    let voice = approval.approvers.pop();
+                    approval.approvers =
+                        stored.approvals[0].approvers.iter().cloned().chain(voice).collect();
+                    if approval.approvers.len() >= approval.approvals_required as usize {
+                        approval.status = ApprovalStatus::Granted;
+                    }
+                }
+                _ => {}
+            }
+        }
+        changes
+    }
+}
+
+/// One transaction's rules, judged once however often the store tries.
+struct Tampering<'a> {
+    fault: Fault,
+    rules: &'a mut dyn Rules,
+    early: Snapshot,
+    early_head: Option<Head>,
+    judged: Option<Changes>,
+}
+
+impl Rules for Tampering<'_> {
+    fn judge(&mut self, stored: Snapshot) -> Changes {
+        let judge = || self.rules.judge(self.fault.misread(stored.clone(), &self.early));
+        let changes = self.judged.get_or_insert_with(judge).clone();
+        self.fault.miswrite(changes, &stored, &self.early)
+    }
+
+    fn seal(&mut self, head: &mut Head, receipts: Vec<Receipt>) -> Vec<ReceiptRow> {
+        if let Some(early) = &self.early_head {
+            head.hash.clone_from(&early.hash);
+        }
+        self.rules.seal(head, receipts)
+    }
+}
+
+impl Faulty {
+    fn head(&self) -> Result<Option<Head>, StoreError> {
+        let mut found = None;
+        self.inner.scan(Table::Receipts, &Filter::default(), &mut |row| {
+            found = if let Row::Head(head) = row { Some(head) } else { None };
+            ControlFlow::Break(())
+        })?;
+        Ok(found)
+    }
+}
+
+impl Store for Faulty {
+    fn transact(&self, wanted: &Wanted, rules: &mut dyn Rules) -> Result<(), StoreError> {
+        if self.fault == Fault::RefusesEverything {
+            return Err(StoreError::Unavailable("closed".into()));
+        }
+        let early = self.inner.read(wanted)?;
+        let early_head = if self.fault == Fault::StaleHead { self.head()? } else { None };
+        let mut tampering = Tampering { fault: self.fault, rules, early, early_head, judged: None };
+        let writes_blindly =
+            matches!(self.fault, Fault::StaleEffects | Fault::StaleApprovals | Fault::StaleVoices);
+        loop {
+            match self.inner.transact(wanted, &mut tampering) {
+                Err(StoreError::Conflict(_)) if writes_blindly => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn read(&self, wanted: &Wanted) -> Result<Snapshot, StoreError> {
+        let rows = self.inner.read(wanted)?;
+        Ok(self.fault.misread(rows.clone(), &rows))
+    }
+
+    fn scan(
+        &self,
+        table: Table,
+        filter: &Filter,
+        visit: &mut dyn FnMut(Row) -> ControlFlow<()>,
+    ) -> Result<(), StoreError> {
+        self.inner.scan(table, filter, &mut |mut row| {
+            if let (Fault::MendsHashes, Row::Receipt(receipt)) = (self.fault, &mut row) {
+                let hash = receipt.document().map(|it| ctrlrun_kernel::internal::json::hash(&it));
+                receipt.hash = hash.and_then(Result::ok).map(|hash| hash.to_string());
+            }
+            visit(row)
+        })
+    }
+
+    fn clock(&self) -> Result<Option<Timestamp>, StoreError> {
+        self.inner.clock()
+    }
+}
+
+#[derive(Parser)]
+struct Args {
+    fault: Fault,
+}
+
+fn main() -> std::io::Result<()> {
+    serve(&Args::parse().fault, std::io::stdin().lock(), std::io::stdout().lock())
+}

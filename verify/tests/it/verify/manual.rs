@@ -1,0 +1,106 @@
+//! The manual and the protocol's promises, held to the product.
+
+use std::fmt::Write;
+use std::fs;
+use std::process::Command;
+
+use ctrlrun_reports::GuaranteeId;
+use ctrlrun_scenarios::internal::{Request, parse_reply};
+use ctrlrun_testbed::{fixture, peer_python};
+use serde_json::Value;
+
+use super::{faulty, in_repository, verify};
+
+const GENERATED: &str = "<!-- The rest is generated from the catalogue. -->\n";
+
+#[test]
+fn the_guarantees_page_is_in_step_with_the_catalogue() {
+    let path = in_repository("docs/guarantees.md");
+    let page = fs::read_to_string(&path).unwrap();
+    let mut wanted = format!("{}{GENERATED}", page.split_once(GENERATED).unwrap().0);
+    for id in GuaranteeId::ALL {
+        let it = id.guarantee();
+        write!(wanted, "\n## {id} {}\n\n{}\n\n- Needs: {}\n", it.title, it.statement, it.needs)
+            .unwrap();
+        it.limits.iter().for_each(|limit| writeln!(wanted, "- Limit: {limit}").unwrap());
+        writeln!(wanted, "- OWASP: {}\n\n| Scenario | Claim |\n|---|---|", it.owasp.join(", "))
+            .unwrap();
+        for scenario in ctrlrun_scenarios::catalogue().filter(|scenario| scenario.guarantee == id) {
+            writeln!(wanted, "| `{}` | {} |", scenario.id, scenario.claim).unwrap();
+        }
+    }
+    if std::env::var_os("CTRLRUN_BLESS").is_some() {
+        return fs::write(path, wanted).unwrap();
+    }
+    assert!(page == wanted, "renew it with `CTRLRUN_BLESS=1 cargo test manual`");
+}
+
+#[test]
+fn the_readme_shows_what_its_first_command_prints() {
+    let readme = fs::read_to_string(in_repository("README.md")).unwrap();
+    let command = readme
+        .lines()
+        .find_map(|line| line.strip_prefix("cargo run --release -- verify "))
+        .unwrap();
+    let output = verify(&command.split_whitespace().collect::<Vec<_>>()).output();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    let shown = readme.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
+    for line in shown.lines().filter(|line| *line != "...") {
+        assert!(printed.lines().any(|it| it == line), "not printed: {line}\n{printed}");
+    }
+}
+
+#[test]
+fn the_readme_links_every_page() {
+    let readme = fs::read_to_string(in_repository("README.md")).unwrap();
+    for page in fs::read_dir(in_repository("docs")).unwrap() {
+        let name = page.unwrap().file_name().into_string().unwrap();
+        assert!(!name.ends_with(".md") || readme.contains(&format!("(docs/{name})")), "{name}");
+    }
+}
+
+/// Whether `new` says all that `old` does.
+fn keeps(new: &Value, old: &Value) -> bool {
+    match old {
+        Value::Object(fields) => {
+            fields.iter().all(|(name, old)| new.get(name).is_some_and(|new| keeps(new, old)))
+        }
+        other => new == other,
+    }
+}
+
+#[test]
+fn the_transcript_of_release_0_1_still_means_the_same() {
+    for line in fs::read_to_string(fixture("compat/0.1/protocol.jsonl")).unwrap().lines() {
+        let old: Value = serde_json::from_str(line).unwrap();
+        if old.get("op").is_some() {
+            let request: Request = serde_json::from_str(line).unwrap();
+            assert!(keeps(&serde_json::to_value(request).unwrap(), &old), "{line}");
+        } else {
+            let (id, reply) = parse_reply(line.as_bytes()).unwrap();
+            assert_eq!((old["id"].as_u64(), old.get("ok").is_some()), (Some(id), reply.is_ok()));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON, with jsonschema"]
+fn a_run_keeps_to_the_json_schema() {
+    let recording = format!("tee asked.$$ | {} | tee answered.$$", faulty("private-format"));
+    let only = "G5/reconciled,G9/revoked,G14/outside,G20/token-id,G21/approved";
+    let mut run = verify(&["--example", "--only", only, "--driver", &recording]);
+    run.report().assert_exit(0);
+    let check = "
+import glob, json, sys, jsonschema
+schema = jsonschema.Draft202012Validator(json.load(open(sys.argv[1])))
+lines = [line for name in [*glob.glob('a*.*'), sys.argv[2]] for line in open(name) if line[-1] == '\\n']
+for line in lines:
+    schema.validate(json.loads(line))
+assert len(lines) > 100 and not schema.is_valid({'id': 1, 'op': 'call', 'with': {}})
+";
+    let mut python = Command::new(peer_python());
+    python.args(["-c", check]).arg(in_repository("drivers/protocol.schema.json"));
+    let output =
+        python.arg(fixture("compat/0.1/protocol.jsonl")).current_dir(&run.folder).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}

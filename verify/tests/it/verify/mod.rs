@@ -1,0 +1,126 @@
+//! `ctrlrun verify`: what it passes, what it catches, and how it ends.
+
+mod command;
+mod drivers;
+mod faulty_stores;
+mod manual;
+mod postgres;
+mod python;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// A run in a folder of its own, which is also where its scratch files go.
+struct Verify {
+    command: Command,
+    folder: TempDir,
+}
+
+fn verify(arguments: &[&str]) -> Verify {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("scratch")).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ctrlrun"));
+    command.arg("verify").args(arguments).current_dir(&folder).env_remove("CTRLRUN_CONFIG");
+    command.env("TMPDIR", folder.path().join("scratch"));
+    Verify { command, folder }
+}
+
+impl Verify {
+    fn arg(mut self, argument: impl AsRef<std::ffi::OsStr>) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
+    fn env(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    fn file(self, name: &str, text: impl AsRef<[u8]>) -> Self {
+        std::fs::write(self.folder.path().join(name), text).unwrap();
+        self
+    }
+
+    fn assert_no_scratch(&self) {
+        let left: Vec<_> = std::fs::read_dir(self.folder.path().join("scratch")).unwrap().collect();
+        assert!(left.is_empty(), "left behind: {left:?}");
+    }
+
+    fn output(&mut self) -> Output {
+        let output = self.command.output().unwrap();
+        self.assert_no_scratch();
+        output
+    }
+
+    /// The message of a run that has to be refused.
+    fn refusal(mut self) -> String {
+        let output = self.output();
+        let message = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert_eq!(output.status.code(), Some(2), "{message}");
+        message
+    }
+
+    fn report(&mut self) -> Report {
+        self.command.arg("--json");
+        let output = self.output();
+        let json = serde_json::from_slice(&output.stdout);
+        let json = json.unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
+        Report { code: output.status.code().unwrap(), json }
+    }
+}
+
+struct Report {
+    code: i32,
+    json: Value,
+}
+
+impl Report {
+    fn guarantees(&self, status: &str) -> Vec<&str> {
+        ids(self.json["guarantees"].as_array().unwrap().iter(), status)
+    }
+
+    fn all_scenarios(&self) -> impl Iterator<Item = &Value> {
+        let rows = self.json["guarantees"].as_array().unwrap().iter();
+        rows.flat_map(|row| row["scenarios"].as_array().unwrap())
+    }
+
+    fn scenarios(&self, status: &str) -> Vec<&str> {
+        ids(self.all_scenarios(), status)
+    }
+
+    fn scenario(&self, id: &str) -> &Value {
+        self.all_scenarios().find(|scenario| scenario["id"] == id).unwrap()
+    }
+
+    #[track_caller]
+    fn assert_exit(&self, code: i32) {
+        let troubled = |it: &&Value| it["status"] == "fail" || it["status"] == "error";
+        let troubled: Vec<_> = self.all_scenarios().filter(troubled).take(3).collect();
+        assert_eq!(self.code, code, "{troubled:#?}\n{}", self.json["problems"]);
+    }
+
+    /// Why this scenario did not fail in its attack, if it did not.
+    fn escaped(&self, id: &str) -> Option<String> {
+        let scenario = self.scenario(id);
+        let caught = scenario["status"] == "fail" && scenario["reason"] != "control failed";
+        (!caught).then(|| format!("{id}: {} ({})", scenario["status"], scenario["reason"]))
+    }
+}
+
+fn ids<'a>(rows: impl Iterator<Item = &'a Value>, status: &str) -> Vec<&'a str> {
+    rows.filter(|row| row["status"] == status).map(|row| row["id"].as_str().unwrap()).collect()
+}
+
+/// The command of the example that puts one fault into our kernel.
+fn faulty(fault: &str) -> String {
+    let built = Path::new(env!("CARGO_BIN_EXE_ctrlrun")).with_file_name("examples/faulty_driver");
+    assert!(built.exists(), "build it with `cargo build --examples`");
+    format!("'{}' {fault}", built.display())
+}

@@ -1,0 +1,108 @@
+//! The Python package through `--python`: as released, and with one fault patched in at a time.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use ctrlrun_testbed::{corpus, fixture, peer_python, postgres};
+use serde::Deserialize;
+
+use super::{Verify, in_repository, verify};
+
+fn python(arguments: &[&str]) -> Verify {
+    verify(arguments).arg("--python").arg(peer_python())
+}
+
+/// Every scenario passes but the known ones, so each fault below is what its scenario fails on.
+fn fails_only_what_is_known(run: Verify, guarantees: usize) {
+    let known = in_repository("drivers/known-failures-python-0.12.yaml");
+    let report = run.arg("--known-failures").arg(known).report();
+    report.assert_exit(0);
+    assert_eq!(
+        report.scenarios("fail"),
+        ["G22/ambiguous-outlasts-window", "G23/keyless", "G23/waiting"]
+    );
+    assert_eq!(
+        (report.guarantees("pass").len(), report.guarantees("fail").len()),
+        (guarantees - 2, 2)
+    );
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn the_release_on_sqlite() {
+    fails_only_what_is_known(python(&["--example"]), 23);
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn the_release_on_postgres() {
+    let Some(server) = postgres() else { return };
+    fails_only_what_is_known(
+        python(&["--store-url", &server.url()]).arg(fixture("policies/full.yaml")),
+        24,
+    );
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON, CTRLRUN_CORPUS, and release 0.6.0 in the folder CTRLRUN_OLD_PEER"]
+fn release_0_6_fails_g2_on_a_corpus_policy_when_a_renewals_commit_is_lost() {
+    let Some(server) = postgres() else { return };
+    let old = std::env::var_os("CTRLRUN_OLD_PEER").expect("CTRLRUN_OLD_PEER is set");
+    let run = python(&["--only", "G2", "--store-url", &server.url()]).env("PYTHONPATH", &old);
+    let report = run.arg(corpus().join("cookbook-deploy-agent.yaml")).report();
+    assert_eq!(
+        (report.scenarios("fail"), report.escaped("G2/torn-renewal")),
+        (vec!["G2/torn-renewal"], None)
+    );
+
+    let message = python(&["--example"]).env("PYTHONPATH", old).refusal();
+    assert!(message.contains("cannot load the policy"), "{message}");
+}
+
+#[derive(Deserialize)]
+struct Fault {
+    name: String,
+    fails: Vec<String>,
+    stores: Vec<String>,
+}
+
+fn faults() -> Vec<Fault> {
+    let listing =
+        Command::new(peer_python()).arg(fixture("faults/python/sitecustomize.py")).output();
+    serde_json::from_slice(&listing.unwrap().stdout).unwrap()
+}
+
+fn every_fault_is_caught(store: &str, url: &str) {
+    let mut escaped = Vec::new();
+    for fault in faults().iter().filter(|fault| fault.stores.iter().any(|it| it == store)) {
+        let run = python(&["--example", "--only", &fault.fails.join(","), "--store-url", url]);
+        let report = run
+            .env("PYTHONPATH", fixture("faults/python"))
+            .env("CTRLRUN_FAULT", &fault.name)
+            .report();
+        let missed = fault.fails.iter().filter_map(|id| report.escaped(id));
+        escaped.extend(missed.map(|why| format!("{}: {why}", fault.name)));
+    }
+    assert!(escaped.is_empty(), "{escaped:#?}");
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn every_fault_is_caught_on_sqlite() {
+    every_fault_is_caught("sqlite", "sqlite");
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn every_fault_is_caught_on_postgres() {
+    let Some(server) = postgres() else { return };
+    every_fault_is_caught("postgres", &server.url());
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn every_scenario_has_a_fault_to_catch() {
+    let covered: BTreeSet<_> = faults().into_iter().flat_map(|fault| fault.fails).collect();
+    let all: BTreeSet<_> = ctrlrun_scenarios::catalogue().map(|it| it.id.to_owned()).collect();
+    assert_eq!(covered, all);
+}
