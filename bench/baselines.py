@@ -127,8 +127,8 @@ def sql_step(scratch: Scratch, workload: str) -> Step:
     if scratch.schema:
         import psycopg
 
-        # Without the second setting, plans made for the empty tables would scan the full ones.
-        settings = f"-c search_path={scratch.schema} -c enable_seqscan=off"
+        # Plans made for the empty tables would scan the full ones, and be slow to compile.
+        settings = f"-c search_path={scratch.schema} -c enable_seqscan=off -c jit=off"
         connection = psycopg.connect(scratch.location, options=settings)
         work = transactions(workload, "json_array_elements_text(%s::json) AS value")
     else:

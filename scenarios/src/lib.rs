@@ -33,11 +33,12 @@ pub use options::{Deployment, Options, RunError};
 pub use script::Script;
 pub use stage::Documents;
 
-/// What only fuzz targets use. No release promises any of it.
+/// What only `ctrlrun bench` and the fuzz targets use. No release promises any of it.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::protocol::{Knock, Request, parse_reply};
     pub use crate::proxy::frames::{Commits, Frame};
+    pub use crate::scratch::{Link, Server};
 }
 
 /// A built-in scenario.

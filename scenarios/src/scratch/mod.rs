@@ -13,7 +13,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use postgres::Schema;
-pub use server::Server;
+pub use server::{Link, Server};
 pub use sqlite::{File, Folder};
 
 use crate::halt::Checked;

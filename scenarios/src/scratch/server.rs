@@ -12,11 +12,13 @@ use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A server on which scratch schemas can be made.
 pub struct Server {
     /// The user's URL up to its query.
     base: String,
     /// The parameters as they were typed, without `ctrlrun_schema`.
     parameters: Vec<String>,
+    /// How to connect to it.
     pub options: PgConnectOptions,
     /// Whether a transaction pooler stands in front of the server.
     pub pooled: bool,
@@ -109,6 +111,7 @@ pub struct Link {
 }
 
 impl Link {
+    /// Connects, or gives up after a few seconds.
     pub fn open(server: &Server) -> sqlx::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let connection = runtime.block_on(async {

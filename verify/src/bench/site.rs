@@ -1,27 +1,18 @@
 //! Where scratch stores are made. Each is gone when dropped.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{fmt, fs, io};
 
-use sqlx::postgres::{PgConnectOptions, PgConnection};
-use sqlx::{AssertSqlSafe, Connection};
+use ctrlrun_scenarios::internal::{Link, Server};
 use tempfile::TempDir;
 
 use crate::failure::Failure;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const FILE: &str = "state.db";
 
 pub enum Site {
     Sqlite(PathBuf),
     Postgres(Box<Server>),
-}
-
-pub struct Server {
-    /// Without `ctrlrun_schema`, and ready for one more parameter.
-    url: String,
-    options: PgConnectOptions,
 }
 
 pub enum Scratch<'a> {
@@ -30,23 +21,14 @@ pub enum Scratch<'a> {
 }
 
 impl Site {
-    pub fn parse(url: &str) -> Result<Site, Failure> {
+    pub fn reach(url: &str) -> Result<Site, Failure> {
         match url.split_once("://") {
             None if url == "sqlite" => Ok(Site::Sqlite(std::env::temp_dir())),
             Some(("sqlite", folder)) if Path::new(folder).is_dir() => {
                 Ok(Site::Sqlite(folder.into()))
             }
             Some(("postgres" | "postgresql", _)) => {
-                let (base, query) = url.split_once('?').unwrap_or((url, ""));
-                let kept =
-                    query.split('&').filter(|p| !p.is_empty() && !p.starts_with("ctrlrun_schema="));
-                let url = kept.fold(format!("{base}?"), |url, parameter| url + parameter + "&");
-                let options: PgConnectOptions = url
-                    .parse()
-                    .map_err(|why| Failure::usage(format!("--store-url is not valid: {why}")))?;
-                // A transaction pooler refuses this startup parameter.
-                let options = options.extra_float_digits(None);
-                Ok(Site::Postgres(Box::new(Server { url, options })))
+                Ok(Site::Postgres(Box::new(Server::reach(url).map_err(Failure::usage)?)))
             }
             _ => Err(Failure::usage(
                 "--store-url is `sqlite`, `sqlite://` and a folder that exists, or a postgresql:// URL",
@@ -68,7 +50,7 @@ impl Site {
                 .map_err(|why| refused(&why)),
             Site::Postgres(server) => {
                 let name = format!("ctrlrun_bench_{:016x}", rand::random::<u64>());
-                server.execute(format!("CREATE SCHEMA {name}")).map_err(|why| refused(&why))?;
+                execute(server, &format!("CREATE SCHEMA {name}")).map_err(|why| refused(&why))?;
                 Ok(Scratch::Schema(server, name))
             }
         }
@@ -86,23 +68,16 @@ impl fmt::Display for Site {
     }
 }
 
-impl Server {
-    fn execute(&self, statement: String) -> sqlx::Result<()> {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let connecting = PgConnection::connect_with(&self.options);
-            let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
-            let mut connection = connected.map_err(io::Error::from)??;
-            sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await?;
-            connection.close().await
-        })
-    }
+fn execute(server: &Server, statement: &str) -> Result<(), String> {
+    let executed = Link::open(server).and_then(|mut link| link.texts(statement));
+    executed.map(drop).map_err(|why| why.to_string())
 }
 
 impl Scratch<'_> {
     pub fn url(&self) -> String {
         match self {
             Scratch::Folder(folder) => format!("sqlite://{}", folder.path().join(FILE).display()),
-            Scratch::Schema(server, name) => format!("{}ctrlrun_schema={name}", server.url),
+            Scratch::Schema(server, name) => server.url(name, None),
         }
     }
 
@@ -119,7 +94,7 @@ impl Scratch<'_> {
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
         if let Scratch::Schema(server, name) = self
-            && let Err(why) = server.execute(format!("DROP SCHEMA {name} CASCADE"))
+            && let Err(why) = execute(server, &format!("DROP SCHEMA {name} CASCADE"))
         {
             tracing::warn!("cannot drop the scratch schema {name}: {why}");
         }

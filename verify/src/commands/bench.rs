@@ -65,7 +65,7 @@ pub fn run(args: Args) -> Outcome {
     if args.worker {
         return bench::serve().map(|()| ExitCode::SUCCESS);
     }
-    let site = Site::parse(&args.store_url)?;
+    let site = Site::reach(&args.store_url)?;
     check(&args, &site)?;
     let interrupt = interrupt::watch()?;
 
