@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
+use ctrlrun_kernel::internal::policy::CHANGE_PREFIX;
 use ctrlrun_reports::GuaranteeId;
 use serde::{Deserialize, Serialize};
 
@@ -176,12 +177,12 @@ fn gather<'a>(group: &Group<'a>) -> Gathered<'a> {
 
 fn judge_held(case: &Case, action: &Named, key: &str, history: &History) {
     let effect = Named("effect", key);
-    let is_marker = is_policy_marker(key);
-    if is_marker {
+    if is_policy_marker(key) {
         case.tally.checked(GuaranteeId::G21);
     }
     if !history.any {
-        let rule = if is_marker { Rule::PolicyMarker } else { Rule::EventMissing };
+        let rule =
+            if key.starts_with(CHANGE_PREFIX) { Rule::PolicyMarker } else { Rule::EventMissing };
         let sentence = format!("{effect} names {action}, which has no events");
         case.tally.violation(rule, 0, &[&effect], sentence);
     }

@@ -90,8 +90,11 @@ pub struct Key<'a> {
     /// A prune deletes every ledger row of the keys that it touches.
     pub may_be_pruned: bool,
     was_resolved: bool,
+    /// The first resolution to `committed`.
+    closed: Option<Stamp>,
 }
 
+/// Older releases did not reserve `policy:`, so the prefix alone may be an insurer's own key.
 pub fn is_policy_marker(key: &str) -> bool {
     key.starts_with("policy:sha256:")
 }
@@ -139,7 +142,18 @@ impl<'a> Key<'a> {
             (charge.attempt, charge.grant, charge.metric, charge.id)
         });
         let was_resolved = events.iter().any(|event| matches!(event.step, Step::Resolved(_)));
-        Key { name, row, runs, tenures: tenures(&events), ledger, may_be_pruned, was_resolved }
+        let closing = events.iter().find(|event| event.step == Step::Resolved(Outcome::Committed));
+        let closed = closing.map(|event| event.stamp);
+        Key {
+            name,
+            row,
+            runs,
+            tenures: tenures(&events),
+            ledger,
+            may_be_pruned,
+            was_resolved,
+            closed,
+        }
     }
 }
 
@@ -272,9 +286,6 @@ impl Judge<'_> {
                 );
             }
             match (before.ended, before.resolved) {
-                (_, Some((event, Outcome::Committed))) => {
-                    violation(Rule::RanAfterCommit, event.stamp, "was resolved to committed");
-                }
                 (Some((stamp, Outcome::Committed)), _) if !continued => {
                     violation(Rule::RanAfterCommit, stamp, "committed");
                 }
@@ -291,6 +302,7 @@ impl Judge<'_> {
                 _ => {}
             }
         }
+        self.after_resolution();
         // With its reservation events removed, a blind retry still shows in the receipts.
         if let Some(lost) = runs.iter().find(|run| run.outcome == Outcome::Ambiguous)
             && let Some(retry) = runs.last().filter(|run| run.attempt > lost.attempt)
@@ -301,6 +313,18 @@ impl Judge<'_> {
             let what =
                 format!("was ambiguous in {lost} and ran in {retry} with no recorded resolution");
             self.violation(Rule::BlindRetry, retry.order(), [&lost, &retry], what);
+        }
+    }
+
+    /// G3. A first attempt's event can be late, but no renewal follows a resolution to `committed`.
+    fn after_resolution(&self) {
+        let Some(closed) = self.key.closed else { return };
+        for (index, Tenure { reserved, attempt, .. }) in self.key.tenures.iter().enumerate() {
+            if reserved.stamp > closed && (index > 0 || *attempt > Some(1)) {
+                let [closed, retry] = [closed, reserved.stamp].map(|at| Numbered("event", at.id));
+                let what = format!("was resolved to committed in {closed} and reserved in {retry}");
+                self.violation(Rule::RanAfterCommit, retry.1, [&closed, &retry], what);
+            }
         }
     }
 

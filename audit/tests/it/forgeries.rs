@@ -104,6 +104,11 @@ fn effects() {
         &[
             ("ran_after_commit", effect(5, "attempt = 2")),
             ("ran_after_commit", keyed(to_committed, 37, resolution)),
+            (
+                "ran_after_commit",
+                keyed(to_committed, 37, resolution)
+                    + &keyed(delete, 37, "data_json ->> 'attempt' = 1"),
+            ),
             ("blind_retry", keyed(delete, 37, resolution)),
             ("blind_retry", keyed(delete, 37, "type IN ('EFFECT_RESOLVED', 'EFFECT_RESERVED')")),
             ("attempt_reused", keyed(first_attempt, 57, "type = 'EFFECT_RESERVED'")),
