@@ -13,11 +13,10 @@ use crate::casting::{Casting, Part, driver_lacks};
 use crate::guarantees::SUITES;
 use crate::halt::{Checked, Halt};
 use crate::options::{Options, RunError};
-use crate::process::Pool;
 use crate::protocol::{Capability, Hello};
 use crate::remote::Remote;
 use crate::scenario::{Play, Scenario, Staging, Suite};
-use crate::scratch::{self, Scratch, Server, Site};
+use crate::scratch::{self, Server, Site};
 use crate::script::Script;
 use crate::solver::Case;
 use crate::stage::{Documents, Stage};
@@ -68,7 +67,7 @@ pub fn run(
     let folder = scratch::folder()?;
     let site = match &options.postgres {
         Some(url) => Site::Postgres(Arc::new(Server::reach(url).map_err(RunError::Store)?)),
-        None => Site::sqlite(folder.path()),
+        None => Site::Sqlite(folder.path().into()),
     };
     // Workers mostly wait. On Postgres each costs several connections, of which there are few.
     let most = if options.postgres.is_some() { 4 } else { 8 };
@@ -76,7 +75,7 @@ pub fn run(
     let mut run = Run {
         options,
         shared: Shared {
-            pool: Pool::new(options.deployment.launcher(folder.path())?, 2 * workers),
+            launcher: options.deployment.launcher(folder.path())?,
             capabilities: Vec::new(),
             folder: folder.path().into(),
             patience: options.patience,
@@ -100,7 +99,12 @@ pub fn run(
 
 impl Run<'_> {
     fn workbench(&self) -> Checked<Workbench> {
-        Ok(Workbench { remote: Remote::start()?, scratch: self.site.scratch()?, proxy: None })
+        Ok(Workbench {
+            idle: Default::default(),
+            remote: Remote::start()?,
+            scratch: self.site.scratch()?,
+            proxy: None,
+        })
     }
 
     /// Learns what the deployment can do, and that it loads the policy and opens a store.
@@ -128,13 +132,7 @@ impl Run<'_> {
             self.obstacle = Some((Status::NotApplicable, driver_lacks(backend)));
             return Ok(());
         }
-        World::new(&self.shared, bench, own)?.ready(&[Lane::FIRST])?;
-        match &mut bench.scratch {
-            Scratch::Sqlite(file) if self.shared.can(Capability::StoreFormat) => {
-                file.keep_as_template()
-            }
-            _ => Ok(()),
-        }
+        World::new(&self.shared, bench, own)?.ready(&[Lane::FIRST])
     }
 
     fn play_all(
@@ -170,7 +168,6 @@ impl Run<'_> {
             }
             work(Some(bench));
         });
-        self.shared.pool.clear();
         done.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 

@@ -27,6 +27,8 @@ pub struct Driver<'a> {
     line: Arc<Line>,
     /// Kept for its pool of connections.
     stores: kernel::store::Options,
+    /// The last store and its URL. A store holds only connections, so it can serve the next gate.
+    store: Option<(String, Arc<dyn kernel::store::Store>)>,
     policies: HashMap<PolicyFiles, Policy>,
     gate: Option<Gate>,
     has_identity: bool,
@@ -36,7 +38,7 @@ pub struct Driver<'a> {
 impl<'a> Driver<'a> {
     pub fn new(parts: &'a dyn Parts) -> Self {
         let (line, stores, policies, http) = Default::default();
-        Self { parts, line, stores, policies, gate: None, has_identity: false, http }
+        Self { parts, line, stores, store: None, policies, gate: None, has_identity: false, http }
     }
 
     pub fn serve(&mut self, Request { id, now, step, op }: Request) -> Served {
@@ -93,7 +95,12 @@ impl<'a> Driver<'a> {
             serving.clock_offset = SignedDuration::from_micros(open.clock_offset_us);
         }
         let policy = self.policy(&open.files)?;
-        let store = self.parts.store(self.stores.open(&open.store).map_err(Error::from)?);
+        let store = match self.store.take() {
+            Some((url, store)) if url == open.store => store,
+            _ => self.stores.open(&open.store).map_err(Error::from)?,
+        };
+        self.store = Some((open.store.clone(), Arc::clone(&store)));
+        let store = self.parts.store(store);
         let clock = self.parts.clock(self.line.clone());
         let lease = Duration::from_secs(open.lease_seconds.into());
         let mut gate = Gate::builder(policy, store)

@@ -97,7 +97,7 @@ fn write_chain(w: &mut World) -> Checked<Vec<Value>> {
             }
         }
     }
-    let rows = w.scratch().rows(Table::Receipts)?;
+    let rows = w.scratch().rows(Table::Receipts, crate::scratch::Pick::All)?;
     let chained = rows.iter().filter(|row| row["seq"].is_u64()).count() as u64;
     ensure(chained == LENGTH, format!("{LENGTH} calls leave as many chained receipts"), chained)
         .map_err(Halt::in_control)?;

@@ -1,7 +1,6 @@
 //! A driver process, which is trusted with nothing: it may crash, hang, flood or lie about ids.
 
 mod activity;
-mod pool;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -17,7 +16,6 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 pub use activity::Activity;
-pub use pool::Pool;
 
 use crate::protocol::{MAX_LINE, Reply, Request, parse_reply};
 use crate::remote::Event;

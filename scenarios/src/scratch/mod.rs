@@ -7,14 +7,14 @@ mod postgres;
 mod server;
 mod sqlite;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 pub use postgres::Schema;
 pub use server::{Link, Server};
-pub use sqlite::{File, Folder};
+pub use sqlite::File;
 
 use crate::halt::Checked;
 
@@ -53,20 +53,29 @@ impl Table {
     }
 }
 
+/// Which rows of a table to read.
+#[derive(Clone, Copy)]
+pub enum Pick<'a> {
+    All,
+    Newest,
+    /// Those with this text in this column.
+    With(&'static str, &'a str),
+}
+
+fn rewind_chain() -> String {
+    format!("UPDATE receipt_chain SET seq = 0, hash = '{}'", ctrlrun_kernel::Digest::GENESIS)
+}
+
 /// Where a run keeps its stores.
 pub enum Site {
-    Sqlite(Arc<Folder>),
+    Sqlite(PathBuf),
     Postgres(Arc<Server>),
 }
 
 impl Site {
-    pub fn sqlite(folder: &Path) -> Self {
-        Self::Sqlite(Arc::new(Folder::new(folder)))
-    }
-
     pub fn scratch(&self) -> Checked<Scratch> {
         Ok(match self {
-            Self::Sqlite(folder) => Scratch::Sqlite(File::new(Arc::clone(folder))),
+            Self::Sqlite(folder) => Scratch::Sqlite(File::new(folder)),
             Self::Postgres(server) => Scratch::Postgres(Box::new(Schema::new(Arc::clone(server))?)),
         })
     }
@@ -89,7 +98,7 @@ impl Scratch {
     /// Makes it a store with no records.
     pub fn empty(&mut self, format: Format) -> Checked {
         match self {
-            Self::Sqlite(file) => file.empty(),
+            Self::Sqlite(file) => file.empty(format),
             Self::Postgres(schema) => schema.empty(format),
         }
     }
@@ -101,11 +110,19 @@ impl Scratch {
         }
     }
 
-    /// Every row of a table, as an object of its columns.
-    pub fn rows(&mut self, table: Table) -> Checked<Vec<Value>> {
+    /// Rows of a table, oldest first, each as an object of its columns.
+    pub fn rows(&mut self, table: Table, pick: Pick) -> Checked<Vec<Value>> {
+        let order = table.order();
+        let clauses = match pick {
+            Pick::All => format!("ORDER BY {order}"),
+            Pick::Newest => format!("ORDER BY {order} DESC LIMIT 1"),
+            Pick::With(column, text) => {
+                format!("WHERE {column} = {} ORDER BY {order}", self.literal(text))
+            }
+        };
         match self {
-            Self::Sqlite(file) => file.rows(table),
-            Self::Postgres(schema) => schema.rows(table),
+            Self::Sqlite(file) => file.rows(table, &clauses),
+            Self::Postgres(schema) => schema.rows(table, &clauses),
         }
     }
 

@@ -71,11 +71,8 @@ impl Schema {
         }
         // The lock waits out the last transaction of a driver that was killed.
         let deletes: String = self.tables.iter().map(|t| format!("DELETE FROM {t};")).collect();
-        self.edit(&format!(
-            "LOCK {} IN EXCLUSIVE MODE; {deletes}
-             UPDATE receipt_chain SET seq = 0, hash = 'sha256:' || repeat('0', 64)",
-            self.tables.join(", ")
-        ))
+        let (tables, rewind) = (self.tables.join(", "), super::rewind_chain());
+        self.edit(&format!("LOCK {tables} IN EXCLUSIVE MODE; {deletes} {rewind}"))
     }
 
     fn remove(&mut self) -> Checked {
@@ -87,9 +84,10 @@ impl Schema {
         Ok(())
     }
 
-    pub fn rows(&mut self, table: Table) -> Checked<Vec<Value>> {
-        let (schema, name, order) = (&self.name, table.name(), table.order());
-        let query = format!("SELECT row_to_json(r)::text FROM {schema}.{name} r ORDER BY {order}");
+    /// `clauses` follow the table's name.
+    pub fn rows(&mut self, table: Table, clauses: &str) -> Checked<Vec<Value>> {
+        let (schema, name) = (&self.name, table.name());
+        let query = format!("SELECT row_to_json(r)::text FROM {schema}.{name} r {clauses}");
         let rows = self.link.texts(&query)?;
         rows.iter().map(|row| serde_json::from_str(row).map_err(Halt::error)).collect()
     }

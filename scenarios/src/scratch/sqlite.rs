@@ -1,72 +1,68 @@
-//! Scratch stores on SQLite: a new file each time.
+//! Scratch stores on SQLite: a file a worker, emptied between scenarios.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde_json::Value;
 
-use super::Table;
+use super::{Format, Table};
 use crate::halt::Checked;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The folder that holds a run's files.
-pub struct Folder {
-    path: PathBuf,
-    made: AtomicU64,
-    /// An empty store as the deployment made it. A copy is much cheaper than its migrations.
-    template: OnceLock<Vec<u8>>,
-}
-
-impl Folder {
-    pub fn new(path: &Path) -> Self {
-        Self { path: path.into(), made: AtomicU64::new(0), template: OnceLock::new() }
-    }
-}
-
 pub struct File {
-    folder: Arc<Folder>,
-    path: Option<PathBuf>,
+    path: PathBuf,
     connection: Option<Connection>,
+    has_triggers: bool,
+    /// The statements that empty it, once the deployment has made its tables.
+    wipe: Option<String>,
+}
+
+/// Never the same name twice: an idle driver may still have the last file open.
+fn new_name() -> String {
+    format!("store-{:016x}.db", rand::random::<u64>())
 }
 
 impl File {
-    pub fn new(folder: Arc<Folder>) -> Self {
-        Self { folder, path: None, connection: None }
+    pub fn new(folder: &Path) -> Self {
+        Self { path: folder.join(new_name()), connection: None, has_triggers: false, wipe: None }
     }
 
-    pub fn empty(&mut self) -> Checked {
-        self.remove();
-        // Never the same name twice: a pooled driver may still have the last file open.
-        let number = self.folder.made.fetch_add(1, Ordering::Relaxed);
-        let path = self.path.insert(self.folder.path.join(format!("store-{number}.db")));
-        if let Some(template) = self.folder.template.get() {
-            fs::write(path, template)?;
+    pub fn empty(&mut self, format: Format) -> Checked {
+        if format == Format::Shared && self.path.exists() {
+            return self.delete_records();
         }
+        for ending in ["db", "db-wal", "db-shm"] {
+            // Whatever stays goes with the folder.
+            let _ = fs::remove_file(self.path.with_extension(ending));
+        }
+        self.path.set_file_name(new_name());
         Ok(())
     }
 
-    /// Makes this store, which has no records yet, the one that later stores are copies of.
-    pub fn keep_as_template(&mut self) -> Checked {
-        self.connection()?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
-        // Closing any descriptor of the file would drop the connection's locks.
-        self.connection = None;
-        let _ = self.folder.template.set(fs::read(self.path())?);
+    /// Far cheaper than having the deployment make its tables again.
+    fn delete_records(&mut self) -> Checked {
+        self.unlock()?;
+        self.accept_writes()?;
+        let wipe = match self.wipe.take() {
+            Some(known) => known,
+            None => self.connection()?.query_row(
+                "SELECT group_concat(format('DELETE FROM \"%w\";', name), '') FROM sqlite_master
+                 WHERE type = 'table' AND name NOT IN ('schema_version', 'receipt_chain')",
+                [],
+                |row| row.get(0),
+            )?,
+        };
+        self.edit(&format!("BEGIN IMMEDIATE; {wipe} {}; COMMIT", super::rewind_chain()))?;
+        self.wipe = Some(wipe);
         Ok(())
-    }
-
-    fn path(&self) -> &Path {
-        self.path.as_deref().unwrap_or(&self.folder.path)
     }
 
     pub fn url(&self) -> String {
-        format!("sqlite://{}", self.path().display())
+        format!("sqlite://{}", self.path.display())
     }
 
     fn connection(&mut self) -> rusqlite::Result<&Connection> {
@@ -74,30 +70,31 @@ impl File {
             Some(open) => open,
             None => {
                 let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-                let new = Connection::open_with_flags(self.path(), flags)?;
+                let new = Connection::open_with_flags(&self.path, flags)?;
                 new.busy_timeout(PATIENCE)?;
-                new.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+                // The grader's own writes need not be durable.
+                new.execute_batch("PRAGMA synchronous = OFF")?;
                 new
             }
         };
         Ok(self.connection.insert(connection))
     }
 
-    pub fn rows(&mut self, table: Table) -> Checked<Vec<Value>> {
-        let query = format!("SELECT * FROM {} ORDER BY {}, rowid", table.name(), table.order());
-        let mut statement = self.connection()?.prepare_cached(&query)?;
+    /// `clauses` follow the table's name.
+    pub fn rows(&mut self, table: Table, clauses: &str) -> Checked<Vec<Value>> {
+        let query = format!("SELECT * FROM {} {clauses}", table.name());
+        let mut statement = self.connection()?.prepare(&query)?;
         let columns: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
-        let rows = statement.query_map([], |row| {
-            let cell = |at| {
-                Ok::<Value, rusqlite::Error>(match row.get_ref(at)? {
-                    ValueRef::Integer(number) => number.into(),
-                    ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
-                    _ => Value::Null,
-                })
-            };
-            columns.iter().enumerate().map(|(at, name)| Ok((name.clone(), cell(at)?))).collect()
-        })?;
-        Ok(rows.map(|row| row.map(Value::Object)).collect::<Result<_, _>>()?)
+        let (mut found, mut rows) = (statement.query([])?, Vec::new());
+        while let Some(row) = found.next()? {
+            let cells = columns.iter().enumerate().map(|(at, name)| match row.get_ref(at) {
+                Ok(ValueRef::Integer(number)) => (name, Value::from(number)),
+                Ok(ValueRef::Text(text)) => (name, str::from_utf8(text).ok().into()),
+                _ => (name, Value::Null),
+            });
+            rows.push(cells.collect());
+        }
+        Ok(rows)
     }
 
     pub fn edit(&mut self, statements: &str) -> Checked {
@@ -112,11 +109,15 @@ impl File {
                 table.name()
             )
         };
+        self.has_triggers = true;
         self.edit(&["insert", "update"].map(trigger).concat())
     }
 
     pub fn accept_writes(&mut self) -> Checked {
-        self.edit("DROP TRIGGER refuse_insert; DROP TRIGGER refuse_update")
+        if std::mem::take(&mut self.has_triggers) {
+            self.edit("DROP TRIGGER refuse_insert; DROP TRIGGER refuse_update")?;
+        }
+        Ok(())
     }
 
     /// Takes the write lock, unless a driver is inside a write.
@@ -137,14 +138,5 @@ impl File {
     pub fn unlock(&mut self) -> Checked {
         let locked = self.connection.as_ref().is_some_and(|open| !open.is_autocommit());
         if locked { self.edit("ROLLBACK") } else { Ok(()) }
-    }
-
-    fn remove(&mut self) {
-        self.connection = None;
-        let Some(path) = self.path.take() else { return };
-        for ending in ["db", "db-wal", "db-shm"] {
-            // Whatever stays goes with the folder.
-            let _ = fs::remove_file(path.with_extension(ending));
-        }
     }
 }

@@ -14,7 +14,7 @@ mod window;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use ctrlrun_kernel::Decision;
@@ -28,7 +28,7 @@ pub use outcome::{Outcome, Refusal};
 pub use window::Span;
 
 use crate::halt::{Checked, Halt};
-use crate::process::{Pool, Process};
+use crate::process::{Launcher, Process};
 use crate::protocol::{Capability, Hello, Identity, Kind, Op, Open, VERSION};
 use crate::proxy::Proxy;
 use crate::remote::Remote;
@@ -47,7 +47,7 @@ const SOME_DAY: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
 /// What all the workers of a run share.
 pub struct Shared {
-    pub pool: Pool,
+    pub launcher: Launcher,
     pub capabilities: Vec<Capability>,
     pub folder: Box<Path>,
     /// How long a driver may take over one reply.
@@ -59,6 +59,9 @@ pub struct Shared {
 
 /// What one worker keeps from scenario to scenario.
 pub struct Workbench {
+    /// The drivers of the first two lanes, since starting one can be slow. They come first so
+    /// that they are killed before their store is removed.
+    pub idle: [Option<Process>; 2],
     pub remote: Remote,
     pub scratch: Scratch,
     pub proxy: Option<Proxy>,
@@ -115,8 +118,8 @@ pub struct World<'a> {
     /// How often the remote was called since the scene was last reset.
     calls: usize,
     spare_cases: Option<Vec<Case>>,
-    /// Receipts that an earlier check has accounted for.
-    claimed: Vec<serde_json::Value>,
+    /// The id of the last receipt that a check has accounted for.
+    claimed: serde_json::Value,
     /// How many windows or COMMITs the step under attack has, once an undisturbed run has shown it.
     openings: Option<usize>,
     steps: Vec<Step>,
@@ -175,7 +178,7 @@ impl<'a> World<'a> {
             used: false,
             calls: 0,
             spare_cases: None,
-            claimed: Vec::new(),
+            claimed: false.into(),
             openings: None,
             steps: Vec::new(),
             notes: Vec::new(),
@@ -289,9 +292,9 @@ impl<'a> World<'a> {
         if self.seats[lane.0].process.is_some() {
             return Ok(None);
         }
-        let pooled = self.shared.pool.take();
+        let pooled = self.bench.idle.get_mut(lane.0).and_then(Option::take);
         let is_new = pooled.is_none();
-        let process = pooled.map_or_else(|| Process::spawn(self.shared.pool.launcher()), Ok);
+        let process = pooled.map_or_else(|| Process::spawn(&self.shared.launcher), Ok);
         let process = process.map_err(|why| Halt::error(format!("no driver started: {why}")))?;
         self.seats[lane.0] = Seat { process: Some(process), current: false };
         let hello = Errand::unlogged(Op::Hello { protocol: VERSION }, lane);
@@ -400,13 +403,8 @@ impl<'a> World<'a> {
 impl Drop for World<'_> {
     fn drop(&mut self) {
         self.abandon_flights();
-        // Idle drivers would otherwise keep connections through every worker's proxy.
-        if let Some(proxy) = self.bench.proxy.as_ref().filter(|_| self.settings.proxied) {
-            proxy.sever();
-        }
-        if !self.shared.interrupted.load(Ordering::SeqCst) {
-            let idle = self.seats.drain(..).rev().filter_map(|seat| seat.process);
-            idle.for_each(|process| self.shared.pool.put_back(process));
+        for (idle, seat) in self.bench.idle.iter_mut().zip(self.seats.drain(..)) {
+            *idle = seat.process.or(idle.take());
         }
     }
 }

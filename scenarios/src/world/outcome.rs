@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Errand, World};
 use crate::halt::{Checked, Halt, ensure};
 use crate::protocol::{Hook, Kind, Knock, Op, Problem, Reply};
-use crate::scratch::Table;
+use crate::scratch::{Pick, Table};
 
 /// A refusal as the guarantees define it: what the caller is told, and what is recorded.
 #[derive(Clone, Copy, Debug)]
@@ -170,13 +170,10 @@ impl<'w, 'a> Outcome<'w, 'a> {
         };
         let (result, kinds, reason) = refusal.recorded();
         let Some(receipt) = self.has_receipt(result)? else { return Ok(()) };
-        let events = self.world.records(Table::Events)?.unwrap_or_default();
+        let of_action = Pick::With("action_id", receipt["action_id"].as_str().unwrap_or_default());
+        let events = self.world.picked(Table::Events, of_action)?.unwrap_or_default();
         for kind in kinds {
-            let is_it = |event: &Value| {
-                event["action_id"] == receipt["action_id"]
-                    && event["type"] == *kind
-                    && event["data"]["reason"] == reason
-            };
+            let is_it = |event: &Value| event["type"] == *kind && event["data"]["reason"] == reason;
             let expected = format!("the refusal leaves the event {kind}, with the reason {reason}");
             ensure(events.iter().any(is_it), expected, "there is no such event")?;
         }
@@ -225,13 +222,15 @@ impl<'w, 'a> Outcome<'w, 'a> {
 
     /// Finds this call's receipt: the newest, unless an earlier check has claimed that.
     fn has_receipt(&mut self, result: &str) -> Checked<Option<Value>> {
-        let Some(mut receipts) = self.world.records(Table::Receipts)? else { return Ok(None) };
+        let Some(mut receipts) = self.world.picked(Table::Receipts, Pick::Newest)? else {
+            return Ok(None);
+        };
         let expected = format!("the call leaves a receipt that says {result}");
         let claimed = &mut self.world.claimed;
-        let Some(receipt) = receipts.pop().filter(|last| !claimed.contains(last)) else {
+        let Some(receipt) = receipts.pop().filter(|last| last["receipt_id"] != *claimed) else {
             return Err(Halt::broken(expected, "it left none"));
         };
-        claimed.push(receipt.clone());
+        claimed.clone_from(&receipt["receipt_id"]);
         ensure(
             receipt["result"] == result,
             expected,

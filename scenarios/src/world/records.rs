@@ -8,18 +8,22 @@ use serde_json::Value;
 use super::{Errand, Lane, World};
 use crate::halt::{Checked, Halt, ensure};
 use crate::protocol::{Capability, Op, Records};
-use crate::scratch::Table;
+use crate::scratch::{Pick, Table};
 
 const UNREAD: &str = "the driver gives no access to records, so none were checked";
 
 impl World<'_> {
     /// A table's records, oldest first, in the shapes that the protocol gives them.
     pub fn records(&mut self, table: Table) -> Checked<Option<Vec<Value>>> {
+        self.picked(table, Pick::All)
+    }
+
+    pub(super) fn picked(&mut self, table: Table, pick: Pick) -> Checked<Option<Vec<Value>>> {
         if !self.used {
             return Ok(Some(Vec::new()));
         }
         if self.can(Capability::StoreFormat) {
-            let rows = self.scratch().rows(table)?;
+            let rows = self.scratch().rows(table, pick)?;
             return Ok(Some(rows.into_iter().map(|row| record(table, row)).collect()));
         }
         if !self.can(Capability::Records) {
@@ -35,26 +39,32 @@ impl World<'_> {
         let reply = reply.map_err(|problem| unreadable(problem.message))?;
         let records: Records =
             serde_json::from_value(reply.into()).map_err(|why| unreadable(why.to_string()))?;
-        Ok(match table {
-            Table::Effects => Some(records.effects),
-            Table::Approvals => Some(records.approvals),
-            Table::Delegations => Some(records.delegations),
-            Table::Events => Some(records.events),
-            Table::Receipts => Some(records.receipts),
-            Table::Chain | Table::Ledger => None,
-        })
+        let mut all = match table {
+            Table::Effects => records.effects,
+            Table::Approvals => records.approvals,
+            Table::Delegations => records.delegations,
+            Table::Events => records.events,
+            Table::Receipts => records.receipts,
+            Table::Chain | Table::Ledger => return Ok(None),
+        };
+        match pick {
+            Pick::All => {}
+            Pick::Newest => all = all.pop().into_iter().collect(),
+            Pick::With(field, text) => all.retain(|record| record[field] == text),
+        }
+        Ok(Some(all))
     }
 
     /// Checks the record with this value in `field`. An absent one is checked as null.
     pub fn check_record(
         &mut self,
         table: Table,
-        (field, id): (&str, &str),
+        (field, id): (&'static str, &str),
         expected: impl ToString,
         holds: impl FnOnce(&Value) -> bool,
     ) -> Checked {
-        let Some(records) = self.records(table)? else { return Ok(()) };
-        let record = records.into_iter().rfind(|record| record[field] == id).unwrap_or_default();
+        let Some(mut records) = self.picked(table, Pick::With(field, id))? else { return Ok(()) };
+        let record = records.pop().unwrap_or_default();
         ensure(holds(&record), expected, format_args!("the record in {} is {record}", table.name()))
     }
 
@@ -84,8 +94,7 @@ impl World<'_> {
     }
 
     pub fn events(&mut self, kind: &str) -> Checked<Option<Vec<Value>>> {
-        let events = self.records(Table::Events)?;
-        Ok(events.map(|all| all.into_iter().filter(|event| event["type"] == kind).collect()))
+        self.picked(Table::Events, Pick::With("type", kind))
     }
 
     /// Checks the latest event of a type. An absent one is checked as null.
@@ -103,7 +112,7 @@ impl World<'_> {
         expected: &str,
         holds: impl FnOnce(&Value) -> bool,
     ) -> Checked {
-        let Some(mut receipts) = self.records(Table::Receipts)? else { return Ok(()) };
+        let Some(mut receipts) = self.picked(Table::Receipts, Pick::Newest)? else { return Ok(()) };
         let last = receipts.pop().unwrap_or_default();
         ensure(holds(&last), expected, format_args!("the last receipt is {last}"))
     }
