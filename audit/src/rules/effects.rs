@@ -74,6 +74,8 @@ pub struct Tenure<'a> {
     pub attempt: Option<i64>,
     /// The holder's first outcome.
     ended: Option<(Stamp, Outcome)>,
+    /// Calls can share an action id, so a first outcome may be another call's. Any failure
+    /// under the holder's id explains a renewal.
     failed: bool,
     resolved: Option<(Event<'a>, Outcome)>,
     /// When it was resolved to `failed`, if its holder reported back after that.
@@ -286,7 +288,7 @@ impl Judge<'_> {
                 );
             }
             match (before.ended, before.resolved) {
-                (Some((stamp, Outcome::Committed)), _) if !continued => {
+                (Some((stamp, Outcome::Committed)), None) if !continued && !before.failed => {
                     violation(Rule::RanAfterCommit, stamp, "committed");
                 }
                 (Some((stamp, Outcome::Ambiguous)), None)
