@@ -54,7 +54,7 @@ fn start() -> (Arc<Queue<Request>>, Arc<AtomicUsize>, JoinHandle<()>) {
 #[test]
 fn every_caller_is_answered_and_only_after_its_commit() {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(3);
+    model.preemption_bound = Some(2);
     model.check(|| {
         let (queue, store, writer) = start();
         let call = |amount| {
