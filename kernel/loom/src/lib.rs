@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 #[path = "../../src/writer/queue.rs"]
+#[allow(dead_code)]
 mod queue;
 
 use loom::future::block_on;

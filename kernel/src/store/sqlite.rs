@@ -60,15 +60,18 @@ impl Sqlite {
             }
             pause(since)
         }))?;
-        db.set_prepared_statement_cache_capacity(48);
+        db.set_prepared_statement_cache_capacity(64);
         if self.access == Access::ReadOnly {
             return self.for_reading(db);
         }
+        // A longer log needs fewer checkpoints, but each commit that grows the file is slower. A
+        // larger cache is slower too: SQLite sweeps all of it after a commit that splits a page.
         let synchronous = self.durability.as_str();
         db.execute_batch(&format!(
-            "PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -65536; \
-             PRAGMA wal_autocheckpoint = 10000"
+            "PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -8000; \
+             PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
         ))?;
+
         Ok(db)
     }
 
@@ -188,16 +191,12 @@ fn load(db: &Connection, wanted: &Wanted) -> Result<Snapshot, StoreError> {
 }
 
 fn write(db: &Connection, changes: Changes, rules: &mut dyn Rules) -> Result<(), StoreError> {
-    /// Builds each table's statement once.
+    /// Builds each table's statements once.
     macro_rules! put {
         ($rows:expr, $kind:ty, replace: $replace:literal) => {{
-            static SQL: LazyLock<String> = LazyLock::new(|| insertion::<$kind>($replace));
-            if !$rows.is_empty() {
-                let mut statement = db.prepare_cached(&SQL)?;
-                for row in &$rows {
-                    statement.execute(params_from_iter(row.cells()))?;
-                }
-            }
+            static SQL: LazyLock<[String; CHUNKS.len()]> =
+                LazyLock::new(|| CHUNKS.map(|rows| insertion::<$kind>(rows, $replace)));
+            insert(db, &SQL, &$rows)?;
         }};
     }
     put!(changes.effects, super::Effect, replace: true);
@@ -220,11 +219,31 @@ fn write(db: &Connection, changes: Changes, rules: &mut dyn Rules) -> Result<(),
     Ok(())
 }
 
-fn insertion<T: Record>(replace: bool) -> String {
+/// How many rows go into one statement. Each statement opens its cursors afresh, and on a table
+/// with `AUTOINCREMENT` it also rewrites the counter.
+const CHUNKS: [usize; 3] = [32, 4, 1];
+
+fn insert<T: Record>(
+    db: &Connection,
+    statements: &[String; CHUNKS.len()],
+    mut rows: &[T],
+) -> Result<(), StoreError> {
+    for (size, sql) in CHUNKS.into_iter().zip(statements) {
+        while let Some((chunk, rest)) = rows.split_at_checked(size) {
+            db.prepare_cached(sql)?.execute(params_from_iter(chunk.iter().flat_map(T::cells)))?;
+            rows = rest;
+        }
+    }
+    Ok(())
+}
+
+fn insertion<T: Record>(rows: usize, replace: bool) -> String {
     let layout = T::LAYOUT;
-    let marks = vec!["?"; layout.written().count()].join(", ");
+    let row = format!("({})", vec!["?"; layout.written().count()].join(","));
     let conflict = if replace { layout.or_replace() } else { String::new() };
-    local(&format!("{} VALUES ({marks}) {conflict}", layout.insert()))
+    // Any error rolls back the whole transaction, so a statement needs no journal of its own.
+    let insert = layout.insert().replace("INSERT", "INSERT OR FAIL");
+    local(&format!("{insert} VALUES {} {conflict}", vec![row; rows].join(",")))
 }
 
 fn migrate(db: &Connection, access: Access) -> Result<(), StoreError> {

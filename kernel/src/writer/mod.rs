@@ -12,7 +12,7 @@ mod view;
 use std::collections::HashMap;
 use std::sync::{self, Arc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -24,6 +24,9 @@ pub use view::View;
 
 /// How many requests may be queued or in a transaction. Further callers wait for room.
 const CAPACITY: usize = 1024;
+
+/// How long the writer stays awake for the next of the callers that it has just answered.
+const LULL: Duration = Duration::from_micros(100);
 
 /// What a request expects to look at. A wrong guess costs a second load, never a wrong answer.
 #[derive(Clone, Debug, Default)]
@@ -154,7 +157,9 @@ impl Writer {
         let mut desk = batch::Desk::new(store, clock, skew_threshold);
         let serve = move || {
             while let Some(requests) = queue.take() {
+                let answered = requests.len();
                 desk.serve(requests);
+                gather(&queue, answered);
             }
         };
         let thread = thread::Builder::new().name("ctrlrun-writer".to_owned()).spawn(serve);
@@ -185,6 +190,21 @@ impl Writer {
     ) -> Result<U, StoreError> {
         let room = self.room.clone().acquire_owned().await.ok();
         hear(self.inbox.push(mode, needs, judge, finish, room)).await
+    }
+}
+
+/// Lets the callers that were just answered come back, for as long as they keep coming.
+///
+/// Taking the first alone would spend a whole commit on it, and split busy callers into two groups
+/// for good. A lone caller is not delayed, and is spared waking the writer.
+fn gather(queue: &Queue<Request>, answered: usize) {
+    let (mut waiting, mut last_arrival) = (0, Instant::now());
+    while waiting < answered && last_arrival.elapsed() < LULL {
+        thread::yield_now();
+        let now_waiting = queue.waiting();
+        if now_waiting > waiting {
+            (waiting, last_arrival) = (now_waiting, Instant::now());
+        }
     }
 }
 

@@ -64,6 +64,11 @@ impl<T> Queue<T> {
         Some(std::mem::take(&mut state.items))
     }
 
+    /// How many items are waiting.
+    pub fn waiting(&self) -> usize {
+        lock(&self.state).items.len()
+    }
+
     /// A notification is a system call, so a busy writer gets none.
     fn wake(&self, mut state: MutexGuard<'_, State<T>>) {
         let sleeps = std::mem::take(&mut state.writer_sleeps);

@@ -54,17 +54,21 @@ impl Postgres {
         connection.timeout = Duration::from_secs(24 * 60 * 60);
         let result = self.migrate(&mut connection);
         connection.timeout = Connection::TIMEOUT;
-        self.pool.roll_back(connection);
-        result
+        match result {
+            Ok(true) => self.pool.put_back(connection),
+            _ => self.pool.roll_back(connection),
+        }
+        result.map(drop)
     }
 
-    fn migrate(&self, connection: &mut Connection) -> Result<(), StoreError> {
+    /// Returns whether it has committed.
+    fn migrate(&self, connection: &mut Connection) -> Result<bool, StoreError> {
         // A look without the lock can catch a rival's migration half way, so it settles nothing
         // but that the store is ready.
         let found = self.survey(connection)?;
         let may_create = self.access == Access::Create;
         if found.is_current() && (!may_create || found.tuning(Dialect::Postgres).is_empty()) {
-            return Ok(());
+            return Ok(false);
         }
         if !may_create {
             found.check(self.access).map_err(StoreError::Open)?;
@@ -84,10 +88,12 @@ impl Postgres {
         script.add("COMMIT", &[]);
         match connection.run(script.take()?) {
             // Only a table's owner may index it, and the store works without our indexes.
-            Err(error) if found.is_current() => tracing::warn!("indexes were not added: {error}"),
-            other => drop(other?),
+            Err(error) if found.is_current() => {
+                tracing::warn!("indexes were not added: {error}");
+                Ok(false)
+            }
+            other => other.map(|_| true),
         }
-        Ok(())
     }
 
     fn survey(&self, connection: &mut Connection) -> Result<Found, StoreError> {

@@ -61,14 +61,11 @@ impl<'a> Script<'a> {
 
 /// An `E''` string means the same whatever `standard_conforming_strings` says.
 pub fn quoted(text: &str) -> String {
-    let mut out = String::with_capacity(text.len() + 3);
-    out += "E'";
-    escape(text, &mut out, |special| match special {
-        b'\'' => "''",
-        b'\\' => r"\\",
-        _ => "\"",
-    });
-    out + "'"
+    // Searching for one character is many times faster than replacing.
+    if text.contains('\'') || text.contains('\\') {
+        return format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"));
+    }
+    ["E'", text, "'"].concat()
 }
 
 pub fn literal(cell: &Cell<'_>) -> String {
@@ -83,54 +80,56 @@ pub fn literals(cells: &[Cell<'_>]) -> Vec<String> {
     cells.iter().map(literal).collect()
 }
 
-/// The inside of an `IN (…)`.
-pub fn list<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> String {
-    texts.into_iter().map(|text| quoted(text.as_ref())).collect::<Vec<_>>().join(",")
+/// A `text[]` of these texts.
+pub fn texts<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> String {
+    let texts: Vec<T> = texts.into_iter().collect();
+    let cells: Vec<Cell<'_>> = texts.iter().map(|text| text.as_ref().into()).collect();
+    array(cells.iter())
 }
 
-/// A query that yields the rows, in order. One array a column parses far faster than `VALUES`.
-pub fn rows<T: Record>(rows: &[T]) -> String {
-    let mut arrays: Vec<String> = T::LAYOUT.written().map(|_| String::new()).collect();
-    for row in rows {
-        for (array, cell) in arrays.iter_mut().zip(row.cells()) {
-            array.push_str(if array.is_empty() { "E'{" } else { "," });
-            element(&cell, array);
+/// A `text[]` of these cells.
+///
+/// The server splits one string far faster than it parses a list, or an array's own syntax, in
+/// which JSON would need every quote escaped.
+fn array<'a>(cells: impl Iterator<Item = &'a Cell<'a>> + Clone) -> String {
+    const BETWEEN: char = '\u{1f}';
+    const NULL: char = '\u{1e}';
+    let mut joined = String::new();
+    for cell in cells.clone() {
+        match cell {
+            Cell::Null => joined.push(NULL),
+            Cell::Int(number) => drop(write!(joined, "{number}")),
+            Cell::Text(text)
+                if text.is_empty() || text.contains(BETWEEN) || text.contains(NULL) =>
+            {
+                let spelled: Vec<_> = cells.map(|cell| literal(cell) + "::text").collect();
+                return format!("ARRAY[{}]", spelled.join(","));
+            }
+            Cell::Text(text) => joined.push_str(text),
         }
+        joined.push(BETWEEN);
     }
+    joined.pop();
+    format!("string_to_array({}, '{BETWEEN}', '{NULL}')", quoted(&joined))
+}
+
+/// A query that yields the rows, in order. A column that has one value throughout is sent once.
+pub fn rows<T: Record>(rows: &[T]) -> String {
+    let rows: Vec<_> = rows.iter().map(Record::cells).collect();
     let mut query = "SELECT ".to_owned();
-    for (array, (_, kind, ..)) in arrays.iter().zip(T::LAYOUT.written()) {
-        let kind = if *kind == Type::Key { Type::Text } else { *kind };
-        let _ = write!(query, "unnest({array}}}'::{}[]),", kind.name(Dialect::Postgres));
+    for (place, (_, kind, ..)) in T::LAYOUT.written().enumerate() {
+        let column = rows.iter().map(|row| &row[place]);
+        // The first column is what makes several rows of it.
+        if (place > 0 || rows.len() == 1) && column.clone().all(|cell| *cell == rows[0][place]) {
+            query += &literal(&rows[0][place]);
+        } else {
+            query.extend(["unnest(", &array(column), ")"]);
+        }
+        if !matches!(kind, Type::Key | Type::Text) {
+            query.extend(["::", kind.name(Dialect::Postgres)]);
+        }
+        query.push(',');
     }
     query.pop();
     query
-}
-
-/// Writes an array's element, escaped for the array and again for the string round it.
-fn element(cell: &Cell<'_>, out: &mut String) {
-    match cell {
-        Cell::Null => out.push_str("NULL"),
-        Cell::Int(number) => drop(write!(out, "{number}")),
-        Cell::Text(text) => {
-            out.push('"');
-            escape(text, out, |special| match special {
-                b'\'' => "''",
-                b'\\' => r"\\\\",
-                _ => r#"\\""#,
-            });
-            out.push('"');
-        }
-    }
-}
-
-fn escape(text: &str, out: &mut String, spell: impl Fn(u8) -> &'static str) {
-    let mut start = 0;
-    for (place, byte) in text.bytes().enumerate() {
-        if matches!(byte, b'\'' | b'\\' | b'"') {
-            out.push_str(&text[start..place]);
-            out.push_str(spell(byte));
-            start = place + 1;
-        }
-    }
-    out.push_str(&text[start..]);
 }

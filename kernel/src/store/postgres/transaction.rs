@@ -45,8 +45,8 @@ pub fn load(
 ) -> Result<(Connection, Vec<Outcome>, Loaded), StoreError> {
     let add = |load: Load<'_>| {
         let arguments = match &load.arguments {
-            Arguments::AnyOf(keys) => vec![text::list(*keys)],
-            Arguments::AnyWithList(keys, list) => vec![text::list(*keys), text::list(list)],
+            Arguments::AnyOf(keys) => vec![text::texts(*keys)],
+            Arguments::AnyWithList(keys, list) => vec![text::texts(*keys), text::texts(list)],
             Arguments::Once(cells) => text::literals(cells),
         };
         (script.add(load.sql, &arguments), load.table, load.keep)
@@ -101,9 +101,9 @@ pub fn transact(
         // Meeting a row locks it even though nothing is updated. The sums are later statements,
         // so they see what the last holder charged.
         script.add(
-            "INSERT INTO @budget_anchor SELECT unnest(ARRAY[?1]) \
+            "INSERT INTO @budget_anchor SELECT unnest(?1) \
              ON CONFLICT (grant_id) DO UPDATE SET grant_id = excluded.grant_id WHERE false",
-            &[text::list(grants)],
+            &[text::texts(grants)],
         );
     }
     let (mut connection, outcomes, loaded) = load(store, script, wanted, None)?;
@@ -222,8 +222,9 @@ impl Writing<'_> {
             return self.append(rows);
         };
         let (insert, replace, key) = (layout.insert(), layout.or_replace(), layout.columns[0].0);
-        let sql = format!("{insert} ?1 {replace} WHERE old.xmin::text || ' ' || old.{key} IN (?2)");
-        let known = text::list(loaded.iter().map(|(key, version)| format!("{version} {key}")));
+        let sql =
+            format!("{insert} ?1 {replace} WHERE old.xmin::text || ' ' || old.{key} = ANY(?2)");
+        let known = text::texts(loaded.iter().map(|(key, version)| format!("{version} {key}")));
         self.counts.push((self.script.add(&sql, &[text::rows(rows), known]), rows.len()));
     }
 

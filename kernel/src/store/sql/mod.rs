@@ -16,7 +16,7 @@ pub enum Dialect {
 }
 
 /// A value on its way into a statement.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cell<'a> {
     Null,
     Text(Cow<'a, str>),

@@ -71,6 +71,16 @@ impl Statements {
     fn new(dialect: Dialect) -> Self {
         // Postgres writes a row only if it is still the version that was loaded.
         let version = if dialect == Dialect::Postgres { ", xmin" } else { "" };
+        // SQLite is asked for one key at a time. On Postgres the subquery spares the planner an
+        // estimate for each key.
+        let (any, any_or_blank, any_task) = match dialect {
+            Dialect::Sqlite => ("= ?1", "IN ('', ?1)", "IN (SELECT value FROM json_each(?2))"),
+            Dialect::Postgres => (
+                "= ANY((SELECT ?1)::text[])",
+                "= ANY((SELECT array_append(?1, ''))::text[])",
+                "= ANY((SELECT ?2)::text[])",
+            ),
+        };
         let select = |table: Layout, condition: &str| {
             format!("SELECT {}{version} FROM @{} WHERE {condition}", table.names(), table.name)
         };
@@ -115,27 +125,24 @@ impl Statements {
             "released_at IS NULL AND consumed_at < ?3",
         );
         let restorable = of_unsettled("'failed'", "released_at IS NOT NULL");
-        let of_agents = format!("{} IN ('', ?1)", subject_agent(dialect));
-        let tasks = match dialect {
-            Dialect::Sqlite => "SELECT value FROM json_each(?2)",
-            Dialect::Postgres => "?2",
-        };
+        let of_agents = format!("{} {any_or_blank}", subject_agent(dialect));
+
         let last_id = "(SELECT max(id) FROM @budget_ledger)";
         Self {
-            effects: select(EFFECTS, "effect_key IN (?1)"),
-            approvals: select(APPROVALS, "approval_id IN (?1)"),
-            continuations: select(CONTINUATIONS, "effect_key IN (?1)"),
+            effects: select(EFFECTS, &format!("effect_key {any}")),
+            approvals: select(APPROVALS, &format!("approval_id {any}")),
+            continuations: select(CONTINUATIONS, &format!("effect_key {any}")),
             continuation_values: select(
                 CONTINUATIONS,
-                "continuation IN (?1) AND continuation <> ''",
+                &format!("continuation {any} AND continuation <> ''"),
             ),
-            delegations: lineage("delegation_id IN (?1)"),
+            delegations: lineage(&format!("delegation_id {any}")),
             delegations_of: lineage(&of_agents),
             delegations_for_tasks: lineage(&format!(
-                "{of_agents} AND {} IN ({tasks})",
+                "{of_agents} AND {} {any_task}",
                 sole_task(dialect)
             )),
-            ledger: select(LEDGER, "effect_key IN (?1) ORDER BY id"),
+            ledger: select(LEDGER, &format!("effect_key {any} ORDER BY id")),
             run: select(
                 EVENTS,
                 &format!(
@@ -155,7 +162,7 @@ impl Statements {
 
 /// What a [`Load`] is run with.
 pub enum Arguments<'a> {
-    /// `?1` is each of these in turn, or all of them as a list.
+    /// `?1` is each of these in turn, or all of them as an array.
     AnyOf(&'a [String]),
     /// The same, and `?2` is a list: on SQLite, in JSON.
     AnyWithList(&'a [String], Vec<&'a str>),

@@ -23,6 +23,7 @@ macro_rules! cases {
 
 const CASES: &[(&str, Case)] = cases![
     rows::rows_come_back_as_written,
+    rows::rows_written_together_keep_their_own_values,
     rows::scans_filter_and_stop,
     rows::ancestors_are_loaded,
     rows::no_delegation_that_could_serve_a_task_is_left_out,

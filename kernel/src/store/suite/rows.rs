@@ -127,6 +127,7 @@ pub fn rows_come_back_as_written(store: &Arc<dyn Store>) {
             (&found.continuations, &found.delegations),
             (&changes.continuations, &changes.delegations)
         );
+        changes.approvals[0].action_json += "\u{1f}\u{1e}";
         changes.effects[0].lease_expires_at = Some(at(7));
         changes.approvals[0].approvers.clear();
         changes.continuations[0].rounds += 1;
@@ -134,6 +135,27 @@ pub fn rows_come_back_as_written(store: &Arc<dyn Store>) {
     }
     let by_value = Wanted { continuation_values: vec![text()], ..Wanted::default() };
     assert_eq!(store.read(&by_value).expect("the read succeeds").continuations.len(), 1);
+}
+
+pub fn rows_written_together_keep_their_own_values(store: &Arc<dyn Store>) {
+    for (round, odd) in [AWKWARD, "", "NULL", "\u{1e}", "a\u{1f}b"].into_iter().enumerate() {
+        let errors = [Some(odd), None, Some("plain")].map(|error| error.map(str::to_owned));
+        let row = |(place, error)| Effect {
+            error,
+            attempt: place,
+            ..effect(&format!("{round}{place}{odd}"), EffectState::Failed)
+        };
+        let changes =
+            Changes { effects: (1..).zip(errors).map(row).collect(), ..Changes::default() };
+        let wanted = Wanted {
+            effects: changes.effects.iter().map(|effect| effect.key.clone()).collect(),
+            ..Wanted::default()
+        };
+        write(store, &wanted, &changes);
+        let mut found = store.read(&wanted).expect("the read succeeds").effects;
+        found.sort_by_key(|effect| effect.attempt);
+        assert_eq!(found, changes.effects);
+    }
 }
 
 pub fn scans_filter_and_stop(store: &Arc<dyn Store>) {
