@@ -1,6 +1,7 @@
 //! The SQLite store. One lock covers the file, so a transaction never meets a conflict.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -169,25 +170,41 @@ impl Store for Sqlite {
 
 fn load(db: &Connection, wanted: &Wanted) -> Result<Snapshot, StoreError> {
     let mut snapshot = Snapshot::default();
+    fetch(db, wanted, &mut snapshot)?;
+    // A generation of ancestors at a time. No id is asked for twice, so a cycle ends.
+    let (mut asked, mut done) = (HashSet::new(), 0);
+    while done < snapshot.delegations.len() {
+        let latest = &snapshot.delegations[done..];
+        asked.extend(latest.iter().map(|row| row.id.clone()));
+        let parents = latest.iter().map(|row| row.parent_id.clone());
+        let delegations = parents.filter(|id| asked.insert(id.clone())).collect();
+        done = snapshot.delegations.len();
+        fetch(db, &Wanted { delegations, ..Wanted::default() }, &mut snapshot)?;
+    }
+    Ok(snapshot)
+}
+
+fn fetch(db: &Connection, wanted: &Wanted, snapshot: &mut Snapshot) -> Result<(), StoreError> {
     for load in queries::loads(Dialect::Sqlite, wanted) {
         let mut statement = db.prepare_cached(&local(load.sql))?;
         let mut query = |arguments: &[Cell<'_>]| {
             let mut rows = statement.query(params_from_iter(arguments))?;
             while let Some(row) = rows.next()? {
-                (load.keep)(&mut snapshot, row)?;
+                (load.keep)(snapshot, row)?;
             }
             Ok::<_, StoreError>(())
         };
         match &load.arguments {
-            Arguments::AnyOf(keys) => keys.iter().try_for_each(|key| query(&[key.into()]))?,
-            Arguments::AnyWithList(keys, list) => {
-                let list = serde_json::json!(list).to_string();
-                keys.iter().try_for_each(|key| query(&[key.into(), (&list).into()]))?;
+            Arguments::AnyOf(keys) => keys.iter().try_for_each(|&key| query(&[key.into()]))?,
+            Arguments::AnyPair(keys, others) => {
+                for &key in keys {
+                    others.iter().try_for_each(|&other| query(&[key.into(), other.into()]))?;
+                }
             }
             Arguments::Once(arguments) => query(arguments)?,
         }
     }
-    Ok(snapshot)
+    Ok(())
 }
 
 fn write(db: &Connection, changes: Changes, rules: &mut dyn Rules) -> Result<(), StoreError> {

@@ -45,8 +45,8 @@ pub fn load(
 ) -> Result<(Connection, Vec<Outcome>, Loaded), StoreError> {
     let add = |load: Load<'_>| {
         let arguments = match &load.arguments {
-            Arguments::AnyOf(keys) => vec![text::texts(*keys)],
-            Arguments::AnyWithList(keys, list) => vec![text::texts(*keys), text::texts(list)],
+            Arguments::AnyOf(keys) => vec![text::texts(keys)],
+            Arguments::AnyPair(keys, others) => vec![text::texts(keys), text::texts(others)],
             Arguments::Once(cells) => text::literals(cells),
         };
         (script.add(load.sql, &arguments), load.table, load.keep)

@@ -73,30 +73,26 @@ impl Statements {
         let version = if dialect == Dialect::Postgres { ", xmin" } else { "" };
         // SQLite is asked for one key at a time. On Postgres the subquery spares the planner an
         // estimate for each key.
-        let (any, any_or_blank, any_task) = match dialect {
-            Dialect::Sqlite => ("= ?1", "IN ('', ?1)", "IN (SELECT value FROM json_each(?2))"),
-            Dialect::Postgres => (
-                "= ANY((SELECT ?1)::text[])",
-                "= ANY((SELECT array_append(?1, ''))::text[])",
-                "= ANY((SELECT ?2)::text[])",
-            ),
-        };
+        let [any, any_task] = ["?1", "?2"].map(|key| match dialect {
+            Dialect::Sqlite => format!("= {key}"),
+            Dialect::Postgres => format!("= ANY((SELECT {key})::text[])"),
+        });
         let select = |table: Layout, condition: &str| {
             format!("SELECT {}{version} FROM @{} WHERE {condition}", table.names(), table.name)
         };
-        // UNION drops repeats, so a cycle ends the recursion.
-        let lineage = |start: &str| {
-            let ids = format!(
-                "WITH RECURSIVE line (id) AS (SELECT delegation_id FROM @delegations WHERE {start} \
-                 UNION SELECT (SELECT parent_id FROM @delegations WHERE delegation_id = id) FROM line) \
-                 SELECT id FROM line"
-            );
-            match dialect {
-                Dialect::Sqlite => select(DELEGATIONS, &format!("delegation_id IN ({ids})")),
-                Dialect::Postgres => {
-                    select(DELEGATIONS, &format!("delegation_id = ANY(ARRAY({ids}))"))
-                }
-            }
+        let lineage = |start: &str| match dialect {
+            // Its store fetches the ancestors one by one, which costs less than a temporary table.
+            Dialect::Sqlite => select(DELEGATIONS, start),
+            // UNION drops repeats, so a cycle ends the recursion.
+            Dialect::Postgres => select(
+                DELEGATIONS,
+                &format!(
+                    "delegation_id = ANY(ARRAY(WITH RECURSIVE line (id) AS (\
+                     SELECT delegation_id FROM @delegations WHERE {start} \
+                     UNION SELECT (SELECT parent_id FROM @delegations WHERE delegation_id = id) FROM line\
+                     ) SELECT id FROM line))"
+                ),
+            ),
         };
         // `action_id` has no index, so these walk back from the newest event and stop early.
         let last = |kind: &str, bound: &str| {
@@ -117,15 +113,12 @@ impl Statements {
             format!(
                 "(SELECT sum((SELECT sum(amount) FROM @budget_ledger l WHERE l.effect_key = e.effect_key \
                  AND l.attempt = e.attempt AND {grant} = ?1 AND {metric} = ?2 AND {rows})) \
-                 FROM @effects e WHERE {UNSETTLED} AND state IN ({states}))"
+                 FROM @effects e WHERE {UNSETTLED} AND state {states})"
             )
         };
-        let unsettled = of_unsettled(
-            "'reserved', 'executing', 'ambiguous'",
-            "released_at IS NULL AND consumed_at < ?3",
-        );
-        let restorable = of_unsettled("'failed'", "released_at IS NOT NULL");
-        let of_agents = format!("{} {any_or_blank}", subject_agent(dialect));
+        let unsettled = of_unsettled("<> 'failed'", "released_at IS NULL AND consumed_at < ?3");
+        let restorable = of_unsettled("= 'failed'", "released_at IS NOT NULL");
+        let of_agents = format!("{} {any}", subject_agent(dialect));
 
         let last_id = "(SELECT max(id) FROM @budget_ledger)";
         Self {
@@ -162,10 +155,10 @@ impl Statements {
 
 /// What a [`Load`] is run with.
 pub enum Arguments<'a> {
-    /// `?1` is each of these in turn, or all of them as an array.
-    AnyOf(&'a [String]),
-    /// The same, and `?2` is a list: on SQLite, in JSON.
-    AnyWithList(&'a [String], Vec<&'a str>),
+    /// `?1` is each of these in turn on SQLite, and an array of them all on Postgres.
+    AnyOf(Vec<&'a str>),
+    /// The same for both `?1` and `?2`.
+    AnyPair(Vec<&'a str>, Vec<&'a str>),
     Once(Vec<Cell<'a>>),
 }
 
@@ -201,7 +194,7 @@ pub fn loads(dialect: Dialect, wanted: &Wanted) -> Vec<Load<'_>> {
     macro_rules! by_key {
         ($($list:ident from $table:ident into $into:ident;)+) => {$(
             if !wanted.$list.is_empty() {
-                load!(&sql.$list, Arguments::AnyOf(&wanted.$list), Some($table), $into);
+                load!(&sql.$list, Arguments::AnyOf(names(&wanted.$list).collect()), Some($table), $into);
             }
         )+};
     }
@@ -214,18 +207,16 @@ pub fn loads(dialect: Dialect, wanted: &Wanted) -> Vec<Load<'_>> {
 
         ledger from LEDGER into ledger;
     }
-    match (&wanted.delegations_of[..], &wanted.only_tasks) {
-        ([], _) => {}
-        (agents, None) => {
-            load!(&sql.delegations_of, Arguments::AnyOf(agents), Some(DELEGATIONS), delegations)
-        }
-        (agents, Some(tasks)) => {
-            let arguments = Arguments::AnyWithList(
-                agents,
-                tasks.iter().map(String::as_str).chain([""]).collect(),
-            );
-            load!(&sql.delegations_for_tasks, arguments, Some(DELEGATIONS), delegations);
-        }
+    if !wanted.delegations_of.is_empty() {
+        let agents = names(&wanted.delegations_of).chain([""]).collect();
+        let (sql, arguments) = match &wanted.only_tasks {
+            None => (&sql.delegations_of, Arguments::AnyOf(agents)),
+            Some(tasks) => (
+                &sql.delegations_for_tasks,
+                Arguments::AnyPair(agents, names(tasks).chain([""]).collect()),
+            ),
+        };
+        load!(sql, arguments, Some(DELEGATIONS), delegations);
     }
     for action_id in &wanted.runs {
         load!(&sql.run, Arguments::Once(vec![action_id.into()]), None, events);
@@ -239,6 +230,10 @@ pub fn loads(dialect: Dialect, wanted: &Wanted) -> Vec<Load<'_>> {
         load!(sql, Arguments::Once(arguments), None, sums);
     }
     loads
+}
+
+fn names(list: &[String]) -> impl Iterator<Item = &str> {
+    list.iter().map(String::as_str)
 }
 
 /// One query of a scan.
