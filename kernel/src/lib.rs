@@ -91,3 +91,8 @@ pub mod internal {
         pub use crate::yaml::*;
     }
 }
+
+/// Keeps the code in the manual compiling.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct Manual;

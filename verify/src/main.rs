@@ -30,6 +30,8 @@ enum Command {
     Audit(commands::audit::Args),
     /// Measure the gate's throughput and latency on a scratch store
     Bench(commands::bench::Args),
+    /// Show a guarantee's statement, limits and scenarios
+    Explain(commands::explain::Args),
     /// Work on a policy
     #[command(subcommand)]
     Policy(commands::policy::Command),
@@ -59,6 +61,7 @@ impl Command {
             Self::Bench(args) => commands::bench::run(args),
             Self::Policy(command) => commands::policy::run(command),
             Self::Operator(command) => commands::operator::run(command),
+            Self::Explain(args) => commands::explain::run(args),
             Self::Turn(command) => commands::turn::run(command),
             Self::Completions(args) => commands::completions::run(args),
             Self::Man(args) => commands::man::run(args),

@@ -69,7 +69,7 @@ pub fn render(page: &Page, colour: bool) -> String {
 }
 
 /// What `ctrlrun explain` says of a guarantee, given the ids and claims of its scenarios.
-pub fn explanation(id: GuaranteeId, scenarios: &[(String, String)]) -> String {
+pub fn explanation(id: GuaranteeId, scenarios: &[(&str, &str)]) -> String {
     let guarantee = id.guarantee();
     let mut out = format!("{id} {}\n\n{}\n", guarantee.title, wrap("", guarantee.statement));
     out += &wrap("Needs   ", guarantee.needs);

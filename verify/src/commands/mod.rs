@@ -5,6 +5,7 @@ pub mod bench;
 pub mod check;
 pub mod completions;
 pub mod driver;
+pub mod explain;
 pub mod man;
 pub mod operator;
 pub mod policy;

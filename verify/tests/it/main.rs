@@ -1,11 +1,13 @@
 //! The `ctrlrun` command, as its users run it.
 
+mod action;
 mod audit;
 mod bench;
 mod check;
 mod fuzz;
 mod interop;
 mod operator;
+mod reports;
 mod site;
 mod soak;
 mod turn;
