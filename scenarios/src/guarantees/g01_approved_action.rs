@@ -143,7 +143,7 @@ fn twin(stage: &Stage, case: &Case) -> Option<Case> {
 }
 
 fn name(w: &mut World, case: &Case) -> Checked {
-    let twin = twin(&w.stage(), case).map(|twin| call(&twin));
+    let twin = twin(&w.stage(), case).map(|twin| call(&twin).through(Entry::Execute));
     only_fits(w, call(case), twin)
 }
 
