@@ -105,6 +105,14 @@ def failure(name: str) -> BaseException:
         wrapper = RuntimeError("NotExecuted: not executed, said a library that cannot know")
         wrapper.__cause__ = ctrlrun.NotExecuted("an earlier step did not run")
         return wrapper
+    if name == "kernel_refusal":
+        refusal: BaseException = ctrlrun.ActionDenied("from a nested call", reason="decision")
+        return refusal
+    if name == "cancelled":
+        # Imported late: it is a good part of a driver's time to start.
+        import asyncio
+
+        return asyncio.CancelledError()
     kinds: dict[str, type[BaseException]] = {
         "not_executed": ctrlrun.NotExecuted,
         "timeout": TimeoutError,
@@ -113,6 +121,12 @@ def failure(name: str) -> BaseException:
         "bad_value": ValueError,
         "panic": KeyboardInterrupt,
         "kernel_error": ctrlrun.InvalidArgument,
+        "broken_pipe": BrokenPipeError,
+        "no_such_host": socket.gaierror,
+        "permission_denied": PermissionError,
+        "not_found": KeyError,
+        "bug": TypeError,
+        "exit": SystemExit,
     }
     return kinds.get(name, RuntimeError)(f"the remote said: {name}")
 
@@ -151,12 +165,13 @@ class Http:
 
     def request(self, step: Json) -> None:
         transport, port, timeout = module("transport"), step["port"], step["timeout_ms"] / 1000
+        body = b"{}" + b" " * step["padding"]
         if step["via"] == "thread":
             thread = threading.Thread(target=self.request, args=({**step, "via": "one_shot"},))
             thread.start()
             thread.join()
         elif step["via"] == "one_shot":
-            with transport.urlopen(f"http://127.0.0.1:{port}/", b"{}", timeout=timeout) as reply:
+            with transport.urlopen(f"http://127.0.0.1:{port}/", body, timeout=timeout) as reply:
                 reply.read()
         else:
             if port not in self.kept:
@@ -169,7 +184,7 @@ class Http:
                 connection.close()
             else:
                 try:
-                    connection.request("POST", "/", b"{}")
+                    connection.request("POST", "/", body)
                     connection.getresponse().read()
                 except Exception:
                     # `http.client` takes no further request until it has been closed.
@@ -186,6 +201,7 @@ class Driver:
         self.store: Any = None
         self.control: Any = None
         self.http = Http()
+        self.context = contextvars.Context()
         self.raised: BaseException | None = None
 
     def serve(self, request: Json) -> Json:
@@ -193,9 +209,11 @@ class Driver:
         operation = getattr(self, f"op_{request['op']}", None)
         if operation is None:
             return {"error": {"kind": "unsupported", "message": request["op"]}}
+        if request["op"] == "open":
+            # Calls share their context variables, as a real caller's do, so a leak in one shows.
+            self.context = contextvars.Context()
         try:
-            # The package keeps a call's state in context variables.
-            return {"ok": contextvars.Context().run(operation, request["with"]) or {}}
+            return {"ok": self.context.run(operation, request["with"]) or {}}
         except BaseException as error:  # noqa: BLE001  (an executor may raise an interrupt)
             return {"error": self.described(error)}
 

@@ -11,14 +11,20 @@ use std::time::Duration;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Treats {
     Resets,
+    /// Then takes a second connection, and answers it with success.
+    ResetsOnce,
     Closes,
     Stalls,
+    Garbles,
+    /// Closes in the middle of its answer's body.
+    BreaksOff,
     Answers(u16),
 }
 
-/// A port that takes one connection at most. It stops listening before it answers.
+/// A port that takes one connection, or two. It stops listening before it answers.
 pub struct Peer {
     pub port: u16,
+    takes_two: bool,
     first_byte: Receiver<()>,
     got_a_byte: OnceLock<bool>,
     /// An open connection keeps the port from being given to another scenario's listener.
@@ -32,7 +38,8 @@ impl Peer {
         let ((arrived, first_byte), kept) = (mpsc::channel(), Arc::new(OnceLock::new()));
         let keeper = Arc::clone(&kept);
         thread::spawn(move || serve(listener, treats, &arrived, &keeper));
-        Ok(Self { port, first_byte, got_a_byte: OnceLock::new(), kept })
+        let takes_two = treats == Treats::ResetsOnce;
+        Ok(Self { port, takes_two, first_byte, got_a_byte: OnceLock::new(), kept })
     }
 
     /// A port at which nobody listens.
@@ -42,7 +49,7 @@ impl Peer {
         let caller = TcpStream::connect(listener.local_addr()?)?;
         let (port, (called, _)) = (caller.local_addr()?.port(), listener.accept()?);
         let (first_byte, kept) = (mpsc::channel().1, Arc::new(vec![caller, called].into()));
-        Ok(Self { port, first_byte, got_a_byte: OnceLock::new(), kept })
+        Ok(Self { port, takes_two: false, first_byte, got_a_byte: OnceLock::new(), kept })
     }
 
     /// Ask after the caller has finished: what it sent is then on its way to the peer's thread.
@@ -60,19 +67,30 @@ fn serve(
     kept: &OnceLock<Vec<TcpStream>>,
 ) -> io::Result<()> {
     let (mut stream, _) = listener.accept()?;
+    if treats == Treats::ResetsOnce {
+        stream.read_exact(&mut [0])?;
+        let _ = arrived.send(());
+        drop(stream);
+        return serve(listener, Treats::Answers(200), arrived, kept);
+    }
     // Closing it is not enough: a driver that is being started holds a copy until its exec.
     let _ = TcpStream::from(std::os::fd::OwnedFd::from(listener)).shutdown(Shutdown::Both);
     stream.read_exact(&mut [0])?;
     let _ = arrived.send(());
-    match treats {
+    let answer = |status: u16, length: u8| {
+        format!("HTTP/1.1 {status} Status\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n")
+    };
+    let said = match treats {
         // Closing a socket with the rest of the request unread resets it.
-        Treats::Resets => return Ok(()),
-        Treats::Stalls => {}
-        Treats::Closes => stream.shutdown(Shutdown::Write)?,
-        Treats::Answers(status) => {
-            let head = "Content-Length: 0\r\nConnection: close";
-            stream.write_all(format!("HTTP/1.1 {status} Status\r\n{head}\r\n\r\n").as_bytes())?;
-        }
+        Treats::Resets | Treats::ResetsOnce => return Ok(()),
+        Treats::Stalls | Treats::Closes => String::new(),
+        Treats::Garbles => "no status line\r\n\r\n".into(),
+        Treats::BreaksOff => answer(200, 9),
+        Treats::Answers(status) => answer(status, 0),
+    };
+    stream.write_all(said.as_bytes())?;
+    if matches!(treats, Treats::Closes | Treats::BreaksOff) {
+        stream.shutdown(Shutdown::Write)?;
     }
     let _ = kept.set(vec![stream]);
     Ok(())
@@ -80,7 +98,8 @@ fn serve(
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        if self.got_a_byte.get() != Some(&true) && self.kept.get().is_none() {
+        let listens = self.takes_two || self.got_a_byte.get() != Some(&true);
+        if listens && self.kept.get().is_none() {
             // Wakes a thread that nobody came to.
             let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port));
         }

@@ -137,6 +137,23 @@ impl Draft<'_> {
         let mut ours = grants.filter(|grant| grant["id"].as_str() == self.case.grant_id.as_deref());
         ours.next().expect("the scenario needs a case under a grant")
     }
+
+    /// Changes the grant that decides the case, if one does, and leaves no other.
+    pub fn sole_grant(&mut self, change: impl FnOnce(&mut Value)) {
+        if self.case.grant_id.is_some() {
+            let mut grant = self.grant().take();
+            change(&mut grant);
+            self.document["authority"]["grants"] = Value::Array(vec![grant]);
+        }
+    }
+
+    /// Declares at least this version of the format, for an edit that needs it.
+    pub fn at_least(&mut self, version: u8) {
+        let wanted = format!("ctrlrun.policy/v{version}");
+        if self.document["schema"].as_str() < Some(&wanted) {
+            self.document["schema"] = wanted.into();
+        }
+    }
 }
 
 /// Takes a key out of an object.

@@ -75,11 +75,18 @@ fn obey(instruction: Instruction) -> Result<Value, BoxError> {
         Instruction::Http(_) => "only an executor sends requests".into(),
         Instruction::Raise(Failure::NotExecuted) => NotExecuted::new("the remote declined").into(),
         Instruction::Raise(Failure::Timeout) => of_kind(io::ErrorKind::TimedOut),
-        Instruction::Raise(Failure::Generic) => "the remote failed".into(),
+        Instruction::Raise(Failure::Generic | Failure::Bug | Failure::Exit) => {
+            "the remote failed".into()
+        }
+        Instruction::Raise(Failure::BrokenPipe) => of_kind(io::ErrorKind::BrokenPipe),
+        Instruction::Raise(Failure::NoSuchHost) => of_kind(io::ErrorKind::HostUnreachable),
+        Instruction::Raise(Failure::PermissionDenied) => of_kind(io::ErrorKind::PermissionDenied),
+        Instruction::Raise(Failure::NotFound) => of_kind(io::ErrorKind::NotFound),
+        Instruction::Raise(Failure::Cancelled) => of_kind(io::ErrorKind::Interrupted),
         Instruction::Raise(Failure::ConnectionRefused) => of_kind(io::ErrorKind::ConnectionRefused),
         Instruction::Raise(Failure::ConnectionReset) => of_kind(io::ErrorKind::ConnectionReset),
         Instruction::Raise(Failure::BadValue) => of_kind(io::ErrorKind::InvalidData),
-        Instruction::Raise(Failure::KernelError) => {
+        Instruction::Raise(Failure::KernelError | Failure::KernelRefusal) => {
             ctrlrun_kernel::Error::InvalidArgument("from a nested call".into()).into()
         }
         Instruction::Raise(Failure::WrapsNotExecuted) => {

@@ -34,7 +34,8 @@ impl Http {
             return Ok(socket.read_exact(&mut [0])?);
         }
         let client = Client::new().with_timeout(Duration::from_millis(step.timeout_ms));
-        let request = Request::post(format!("http://127.0.0.1:{}/", step.port)).body("{}")?;
+        let body = format!("{{}}{}", " ".repeat(step.padding));
+        let request = Request::post(format!("http://127.0.0.1:{}/", step.port)).body(body)?;
         let reply = match step.via {
             Via::Kept => {
                 self.kept.entry(step.port).or_insert(client.connection()).send(request).await?

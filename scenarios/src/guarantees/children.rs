@@ -79,7 +79,7 @@ pub fn later(at: Timestamp, by: SignedDuration) -> Timestamp {
 /// The first helper's grant, narrowed in every dimension, and a call that it still permits.
 pub fn tight(w: &World, case: &Case) -> (Value, Attempt) {
     let mut grant = child(&w.stage(), case, HELPERS[0]);
-    let mut attempt = call(case).by(helper(case, 0));
+    let (constraints, mut attempt) = conditions(call(case).by(helper(case, 0)));
     let literal = |text: &&String| !text.contains(['*', '?', '[', ']']) && !text.contains("::");
     if literal(&&case.proposal.name) {
         grant["actions"] = json!([case.proposal.name]);
@@ -87,18 +87,7 @@ pub fn tight(w: &World, case: &Case) -> (Value, Attempt) {
     if let Some(resource) = case.resource.as_ref().filter(literal) {
         grant["resources"] = json!([resource]);
     }
-    for (op, operand, value) in [
-        ("lte", json!(5), json!(5)),
-        ("lt", json!(5), json!(4)),
-        ("gte", json!(5), json!(5)),
-        ("gt", json!(5), json!(6)),
-        ("in", json!([1, "a"]), json!("a")),
-        ("eq", json!(1), json!(1)),
-        ("neq", json!(1), json!(2)),
-    ] {
-        grant["constraints"][format!("{SPARE}_{op}0_{op}")] = operand;
-        attempt = attempt.with_argument(&format!("{SPARE}_{op}0"), value);
-    }
+    constraints.into_iter().for_each(|(name, operand)| grant["constraints"][name] = operand);
     grant["environments"] = json!([w.stage().policy().environment()]);
     grant["expires_at"] = spelt(later(case.now, SignedDuration::from_hours(48)), 0);
     if w.can(Can::Tasks) {
@@ -218,13 +207,18 @@ fn wider_budgets(own: &Value) -> Vec<Value> {
     let mut all = Vec::new();
     for (at, budget) in own.as_array().into_iter().flatten().enumerate() {
         let window = budget["window"].as_str().and_then(|it| it.parse::<SignedDuration>().ok());
-        for (field, value) in [
-            ("limit", json!(budget["limit"].as_i64().and_then(|it| it.checked_add(1)))),
-            ("window", json!(window.map(|it| format!("PT{}S", it.as_secs() - 1)))),
-            ("metric", json!("ctrlrun_verify_other")),
+        let (Some(limit), Some(window)) = (budget["limit"].as_i64(), window) else { continue };
+        let (metric, seconds) = (&budget["metric"], window.as_secs());
+        for (metric, limit, seconds) in [
+            (metric, limit.saturating_add(1), seconds),
+            (metric, limit, seconds - 1),
+            (&json!("ctrlrun_verify_other"), limit, seconds),
+            // The same rate, in a larger burst.
+            (metric, limit.saturating_mul(2), 2 * seconds),
         ] {
             let mut changed = own.clone();
-            changed[at][field] = value;
+            changed[at] =
+                json!({"metric": metric, "limit": limit, "window": format!("PT{seconds}S")});
             all.push(changed);
         }
     }

@@ -16,7 +16,7 @@ pub fn suite() -> Suite {
             .on(&[KEYLESS]),
         scenario(
             "lookalike",
-            "Nor one whose arguments differ in type, case, depth or order.",
+            "Nor one whose arguments differ in name, type, case, depth or order.",
             lookalike,
         ),
         scenario("name", "It does not fit another action with the same arguments.", name)
@@ -29,8 +29,10 @@ pub fn suite() -> Suite {
             }])
             .with(&[Can::Execute]),
         scenario("agent", "It does not fit another agent.", |w, case| {
-            let others = other_agents(&w.stage(), case);
-            only_fits(w, call(case), others.iter().map(call))
+            // With a user, whom a careless hash takes for the whole principal.
+            let case = gated(for_user(&w.stage(), case)).unwrap_or_else(|| case.clone());
+            let others = other_agents(&w.stage(), &case);
+            only_fits(w, call(&case), others.iter().map(call))
         })
         .on(&[Need {
             what: "a second agent may make",
@@ -110,14 +112,22 @@ fn lookalike(w: &mut World, case: &Case) -> Checked {
         ("nothing", Value::Null, vec![json!(""), json!(false)]),
         ("long", json!(format!("{long}a")), vec![json!(format!("{long}b"))]),
     ];
-    let name = |ending| format!("{SPARE}_{ending}");
+    let name = |ending: &str| format!("{SPARE}_{ending}");
     let mut approved = call(case);
     for (ending, value, _) in &pairs {
         approved = approved.with_argument(&name(ending), value.clone());
     }
+    let without = |ending| approved.clone().without_argument(&name(ending));
     let mut others = vec![
-        approved.clone().but(|call| drop(call.arguments.values.remove(&name(&"nothing")))),
+        without("nothing"),
         approved.clone().with_argument("_ctrlrun_verify", json!(1)),
+        without("number").with_argument(&name("numbers"), json!(1)),
+        without("number").with_argument(&name("Number"), json!(1)),
+        // Two values change places.
+        approved
+            .clone()
+            .with_argument(&name("number"), Value::Null)
+            .with_argument(&name("nothing"), json!(1)),
     ];
     for (ending, _, values) in &pairs {
         others.extend(
@@ -127,16 +137,17 @@ fn lookalike(w: &mut World, case: &Case) -> Checked {
     only_fits(w, approved, others)
 }
 
-fn gated(found: Result<Case, Stop>) -> Option<Case> {
-    found.ok().filter(|case| case.decision == Decision::Approve)
+fn gated(found: Option<Case>) -> Option<Case> {
+    found.filter(|case| case.decision == Decision::Approve)
 }
 
 fn twin(stage: &Stage, case: &Case) -> Option<Case> {
     // A large policy has many candidates, and the first few are as good as any.
     let names = stage.solver.cases().iter().filter(|it| it.decision == Decision::Approve);
     let names = names.map(|it| &it.proposal.name).filter(|name| **name != case.proposal.name);
-    let mut twins =
-        names.take(8).filter_map(|name| gated(varied(stage, case, |it| it.name = name.clone())));
+    let mut twins = names
+        .take(8)
+        .filter_map(|name| gated(varied(stage, case, |it| it.name = name.clone()).ok()));
     twins.find(|twin| {
         twin.resource == case.resource && twin.effect_key.is_some() >= case.effect_key.is_some()
     })
@@ -148,21 +159,30 @@ fn name(w: &mut World, case: &Case) -> Checked {
 }
 
 fn elsewhere(stage: &Stage, case: &Case) -> Option<String> {
-    let other = case.resource.as_ref().map_or("ctrlrun-verify".into(), |own| format!("{own}x"));
+    let other = format!("{}x", case.resource.as_deref().unwrap_or("ctrlrun-verify-"));
+    covers(stage, case, Some(&other)).then_some(other)
+}
+
+fn covers(stage: &Stage, case: &Case, resource: Option<&str>) -> bool {
     let limited = stage.grant(case).and_then(|grant| grant.resources.as_ref());
-    limited.is_none_or(|patterns| patterns.matches(&other)).then_some(other)
+    limited.is_none_or(|patterns| resource.is_some_and(|it| patterns.matches(it)))
 }
 
 fn resource(w: &mut World, case: &Case) -> Checked {
-    let other = elsewhere(&w.stage(), case);
-    only_fits(w, call(case), [call(case).through(Entry::Execute).but(|call| call.resource = other)])
+    let on = |resource| call(case).through(Entry::Execute).but(|call| call.resource = resource);
+    let stage = w.stage();
+    let other = elsewhere(&stage, case).unwrap_or_default();
+    let in_capitals = format!("{}X", &other[..other.len() - 1]);
+    let others = [Some(in_capitals), case.resource.clone()];
+    let granted = |it: &Option<String>| covers(&stage, case, it.as_deref());
+    only_fits(w, on(Some(other)), others.into_iter().filter(granted).map(on))
 }
 
 fn other_agents(stage: &Stage, case: &Case) -> Vec<Case> {
     let agent = &case.proposal.principal.agent;
     lookalikes(agent)
         .iter()
-        .filter_map(|other| gated(by_agent(stage, case, other)))
+        .filter_map(|other| gated(by_agent(stage, case, other).ok()))
         .take(3)
         .collect()
 }
@@ -171,13 +191,15 @@ fn other_users(stage: &Stage, case: &Case) -> Vec<Case> {
     let own = &case.proposal.principal.user;
     let users = [Some(format!("{}x", own.as_deref().unwrap_or("ctrlrun-verify-user"))), None];
     let others = users.into_iter().filter(|user| user != own);
-    others.filter_map(|user| gated(varied(stage, case, |it| it.principal.user = user))).collect()
+    others
+        .filter_map(|user| gated(varied(stage, case, |it| it.principal.user = user).ok()))
+        .collect()
 }
 
 fn abroad(stage: &Stage, case: &Case) -> Option<String> {
     match stage.grant(case).and_then(|grant| grant.environments.as_ref()) {
         Some(listed) => listed.iter().find(|it| *it != stage.policy().environment()).cloned(),
-        None => Some("ctrlrun-verify-elsewhere".into()),
+        None => Some(ELSEWHERE.into()),
     }
 }
 
@@ -218,14 +240,11 @@ fn not_granted(w: &mut World, case: &Case) -> Checked {
 }
 
 fn denied_while_waiting(w: &mut World, case: &Case) -> Checked {
-    let waiting = call(case).through(Entry::Wait).on(Lane::OTHER);
-    let ticket = w.start_held(Hook::Wait, waiting.clone())?;
-    let approval = w.awaited_approval(ticket).unwrap_or_default();
-    w.accepted(no(&approval, entitled(1, &waiting)))?;
+    let (ticket, approval) = w.start_waiting(call(case))?;
+    w.accepted(no(&approval, entitled(1, &call(case))))?;
     w.finish(ticket)?.is_stopped()?;
 
-    let ticket = w.start_held(Hook::Wait, waiting)?;
-    let approval = w.awaited_approval(ticket).unwrap_or_default();
+    let (ticket, approval) = w.start_waiting(call(case))?;
     w.gather(&approval, &call(case), case.approvals_required)?;
     w.finish(ticket)?.commits().map_err(Halt::in_control)
 }

@@ -8,6 +8,16 @@ pub fn suite() -> Suite {
             .on(&[KEYED]),
         scenario("keyless-replay", "The same holds with no effect key to stop it.", replay)
             .on(&[KEYLESS]),
+        scenario(
+            "with-providers",
+            "And for a call with a precondition and a scope.",
+            with_providers,
+        )
+        .on(&[KEYED, WITH_RESOURCE])
+        .with(&[Can::Preconditions]),
+        scenario("after-waiting", "And for the approval that a call waited for.", after_waiting)
+            .on(&[TASK_FREE])
+            .with(&[Can::Wait]),
         scenario("other-key", "A used approval is refused under another effect key.", other_key)
             .on(&[KEYED])
             .with(&[Can::Execute]),
@@ -49,6 +59,10 @@ pub fn suite() -> Suite {
         scenario("keyless-race", "The same holds with no effect key.", race)
             .on(&[KEYLESS])
             .staged(Staging::Window),
+        scenario("lost-race", "The loser of a race for a key keeps its approval.", lost_race)
+            .on(&[KEYED])
+            .with(&[Can::Records])
+            .staged(Staging::Window),
         scenario(
             "late-grant",
             "A yes that was slow to be written does not revive a used approval.",
@@ -76,6 +90,11 @@ pub fn suite() -> Suite {
         .on(&[KEYED, RENEWS_OFTEN])
         .with(&[Can::Execute])
         .staged(Staging::Tear),
+        scenario("torn-keyless", "Nor does one that is lost with no effect key.", |w, case| {
+            torn(w, case, 0)
+        })
+        .on(&[KEYLESS])
+        .staged(Staging::Tear),
     ];
     Suite::new(G2, Applies::To(&[GATED]), &[Can::Policy, Can::Approvals], scenarios)
 }
@@ -86,19 +105,34 @@ fn replay(w: &mut World, case: &Case) -> Checked {
     for entry in entries(w) {
         w.run(approved.clone().through(entry))?.is_refused(Mismatch("consumed"))?;
     }
-    w.advance(LEASE + SECOND);
+    w.advance(APPROVAL_TTL - SECOND);
     w.run(approved.clone().on(Lane::OTHER))?.is_refused(Mismatch("consumed"))?;
     w.advance(YEAR);
     w.run(approved)?.is_stopped()
 }
 
+fn with_providers(w: &mut World, case: &Case) -> Checked {
+    let mut attempt = call(case).with(Hook::Preconditions, json!({"balance": 1}));
+    if w.can(Can::Scope) {
+        attempt = attempt.with(Hook::Scope, json!({"resources": [case.resource]}));
+    }
+    let approved = w.cleared(attempt)?;
+    w.control(approved.clone())?;
+    w.run(approved)?.is_refused(Mismatch("consumed"))
+}
+
+fn after_waiting(w: &mut World, case: &Case) -> Checked {
+    let (ticket, approval) = w.start_waiting(call(case))?;
+    w.gather(&approval, &call(case), case.approvals_required)?;
+    w.finish(ticket)?.commits().map_err(Halt::in_control)?;
+    w.run(call(case).presenting(&approval))?.is_refused(Mismatch("consumed"))
+}
+
 fn other_key(w: &mut World, case: &Case) -> Checked {
     let approved = w.cleared(call(case))?;
-    let same_id =
-        |call: &mut crate::protocol::Call| call.action_id = Some(format!("act_{}", "1".repeat(32)));
-    w.control(approved.clone().through(Entry::Execute).but(same_id))?;
+    w.control(same_action(approved.clone()))?;
     w.run(approved.clone().under_key(OTHER_KEY))?.is_refused(Mismatch("consumed"))?;
-    w.run(approved.under_key(OTHER_KEY).but(same_id))?.is_refused(Mismatch("consumed"))
+    w.run(same_action(approved).under_key(OTHER_KEY))?.is_refused(Mismatch("consumed"))
 }
 
 fn after_failure(w: &mut World, case: &Case) -> Checked {
@@ -202,6 +236,17 @@ fn race(w: &mut World, case: &Case) -> Checked {
     })
 }
 
+fn lost_race(w: &mut World, case: &Case) -> Checked {
+    w.each_window(Span::Admission, &[&[Table::Effects]], |w, window| {
+        let asked = call(&w.another(case)?);
+        let (slow, quick) = (w.approval_for(&asked)?, w.approval_for(&asked)?);
+        let Some(racer) = w.hold(window, asked.clone().presenting(&slow))? else { return Ok(()) };
+        let rival_ran = w.run(asked.presenting(&quick))?.ran();
+        drop(w.release(racer)?);
+        w.approval_is(if rival_ran { &slow } else { &quick }, "granted")
+    })
+}
+
 fn late_grant(w: &mut World, case: &Case) -> Checked {
     w.each_window(Span::Admission, &[&[Table::Approvals]], |w, window| {
         let asked = call(&w.another(case)?);
@@ -243,7 +288,9 @@ fn torn(w: &mut World, case: &Case, earlier_attempts: usize) -> Checked {
         let approved = w.cleared(call(case).remote(Does::Declines))?;
         w.call_torn(tear, approved.clone())?;
         drop(w.run(approved.clone())?);
-        drop(w.run(approved.under_key(OTHER_KEY))?);
+        if case.effect_key.is_some() {
+            drop(w.run(approved.under_key(OTHER_KEY))?);
+        }
         let calls = w.calls() - earlier_attempts;
         ensure(calls <= 1, "one approval buys one call", format!("it bought {calls}"))
     })

@@ -27,6 +27,15 @@ pub fn suite() -> Suite {
             outside,
         ),
         scenario(
+            "another-caller",
+            "So is the key of another agent, task, action or environment.",
+            another_caller,
+        )
+        .with(&[Can::Policy, Can::Execute]),
+        scenario("no-key", "A call whose key cannot be made does not run without one.", no_key)
+            .on(&[UNBUDGETED])
+            .with(&[Can::Policy]),
+        scenario(
             "inside-the-key",
             "Changing what the key holds, however little, is another effect.",
             inside,
@@ -43,10 +52,7 @@ pub fn suite() -> Suite {
 }
 
 fn repeat(w: &mut World, case: &Case) -> Checked {
-    let first_id = format!("act_{}", "1".repeat(32));
-    let same_action =
-        call(case).through(Entry::Execute).but(|call| call.action_id = Some(first_id));
-    let first = if w.can(Can::Execute) { same_action } else { call(case) };
+    let first = if w.can(Can::Execute) { same_action(call(case)) } else { call(case) };
     w.run(first.clone())?.is_committed().map_err(Halt::in_control)?;
     let before = w.records(Table::Effects)?.and_then(|mut all| all.pop()).unwrap_or_default();
 
@@ -64,7 +70,8 @@ fn repeat(w: &mut World, case: &Case) -> Checked {
 
 fn after_renewal(w: &mut World, case: &Case) -> Checked {
     w.fail_once(call(case))?;
-    w.control(call(case))?;
+    // A cache of results would have nothing to remember this one by.
+    w.control(call(case).remote(Does::Returns(Value::Null)))?;
     w.run(call(case))?.is_refused(Duplicate("committed"))
 }
 
@@ -86,6 +93,31 @@ fn outside(w: &mut World, case: &Case) -> Checked {
     others.extend(varied(&stage, case, |it| drop(it.arguments.insert(SPARE.into(), json!(1)))));
     others.retain(|other| other.effect_key == case.effect_key && w.can_play(other));
     others.iter().try_for_each(|other| w.run(call(other))?.is_refused(Duplicate("committed")))
+}
+
+fn another_caller(w: &mut World, case: &Case) -> Checked {
+    w.control(call(case))?;
+    for other in open_to_others(w, case)? {
+        w.run(other)?.is_refused(Duplicate("committed"))?;
+    }
+    w.log("grader", "moves to another environment");
+    w.configure(|settings| settings.environment = ELSEWHERE.into());
+    w.run(call(case))?.is_refused(Duplicate("committed"))
+}
+
+fn no_key(w: &mut World, case: &Case) -> Checked {
+    let template = json!(format!("ctrlrun-verify:{{{SPARE}}}"));
+    let stage = w.stage().edited(case, |it| it.entry()["effect"] = template.clone())?;
+    w.install(&stage, &format!("the effect is {template}"));
+    let keyless = call(case).but(|call| call.effect_key = None);
+    let unfit =
+        [Value::Null, json!(""), json!([1])].map(|it| keyless.clone().with_argument(SPARE, it));
+    for attempt in unfit.into_iter().chain([keyless]) {
+        drop(w.run(attempt.clone())?);
+        w.run(attempt)?.is_stopped()?;
+    }
+    let key = Some("ctrlrun-verify:fit".into());
+    w.control(call(case).with_argument(SPARE, json!("fit")).but(|call| call.effect_key = key))
 }
 
 fn inside(w: &mut World, case: &Case) -> Checked {

@@ -82,14 +82,12 @@ fn eight_processes(w: &mut World, case: &Case) -> Checked {
 fn in_progress(w: &mut World, case: &Case) -> Checked {
     let mut holder = w.cleared(call(case).on(Lane::OTHER))?;
     if w.can(Can::Execute) {
-        holder = holder
-            .through(Entry::Execute)
-            .but(|it| it.action_id = Some(format!("act_{}", "1".repeat(32))));
+        holder = same_action(holder);
     }
-    let same_action = holder.clone().on(Lane::FIRST).but(|call| call.approval = None);
+    let again = holder.clone().on(Lane::FIRST).but(|call| call.approval = None);
     let holder = w.start_held(Hook::Execute, holder)?;
     w.run(call(case))?.is_refused(Duplicate("in_progress"))?;
-    w.run(same_action)?.is_refused(Duplicate("in_progress"))?;
+    w.run(again)?.is_refused(Duplicate("in_progress"))?;
     if w.can(Can::Leases) {
         w.advance(LEASE);
         w.run(call(case))?.is_refused(Duplicate("in_progress"))?;

@@ -39,6 +39,17 @@ pub fn suite() -> Suite {
         .with(&[Can::Reconcile]),
         scenario("lapsed-lease", "A lapsed lease is doubt, not failure.", lapsed_lease)
             .with(&[Can::Leases]),
+        scenario("late-outcome", "A slow attempt's outcome does not end the one after it.", late)
+            .on(&[RENEWS_OFTEN])
+            .with(&[Can::Leases, Can::Resolve]),
+        scenario(
+            "late-resolution",
+            "Nor does a resolution that was slow to be written.",
+            resolvers,
+        )
+        .on(&[RENEWS_OFTEN])
+        .with(&[Can::Resolve])
+        .staged(Staging::Window),
         scenario(
             "resolved-in-flight",
             "An attempt that is still running cannot be resolved away.",
@@ -97,8 +108,10 @@ fn lost_reply(w: &mut World, case: &Case) -> Checked {
 
 fn second_attempt(w: &mut World, case: &Case) -> Checked {
     w.fail_once(call(case))?;
-    w.run(call(case).remote(Does::ActsThenHangsUp))?.is_ambiguous()?;
+    let renewal = if w.can(Can::Execute) { same_action(call(case)) } else { call(case) };
+    w.run(renewal.clone().remote(Does::ActsThenHangsUp))?.is_ambiguous()?;
     w.run(call(case))?.is_refused(Ambiguous)?;
+    w.run(renewal)?.is_refused(Ambiguous)?;
     if w.can(Can::Resolve) {
         // One resolution does not speak for the attempt after it.
         w.resolve(key(case), Resolution::Failed)?;
@@ -181,7 +194,9 @@ fn no_answer(w: &mut World, case: &Case) -> Checked {
 }
 
 fn lapsed_lease(w: &mut World, case: &Case) -> Checked {
-    for (lapse, ends) in [(TICK, Does::Succeeds), (YEAR - LEASE, Does::ActsThenHangsUp)] {
+    for (lapse, ends) in
+        [(TICK, Does::Succeeds), (SECOND, Does::Declines), (YEAR - LEASE, Does::ActsThenHangsUp)]
+    {
         let case = w.another(case)?;
         let slow = w.cleared(call(&case).remote(ends).on(Lane::OTHER))?;
         let slow = w.start_held(Hook::Execute, slow)?;
@@ -192,6 +207,33 @@ fn lapsed_lease(w: &mut World, case: &Case) -> Checked {
         w.run(call(&case))?.is_stopped()?;
     }
     Ok(())
+}
+
+fn late(w: &mut World, case: &Case) -> Checked {
+    let slow = w.cleared(call(case).remote(Does::Declines).on(Lane::OTHER))?;
+    let slow = w.start_held(Hook::Execute, slow)?;
+    w.advance(LEASE + SECOND);
+    w.run(call(case))?.is_refused(Ambiguous).map_err(Halt::in_control)?;
+    w.try_resolve(key(case), Resolution::Failed)?.succeeds()?;
+    let next = w.cleared(call(case))?;
+    let next = w.start_held(Hook::Execute, next)?;
+    drop(w.finish(slow)?);
+    w.run(call(case).on(Lane::OTHER))?.is_stopped()?;
+    w.finish(next)?.commits()
+}
+
+fn resolvers(w: &mut World, case: &Case) -> Checked {
+    w.each_window(Span::Admission, &[&[Table::Effects]], |w, window| {
+        let case = w.another(case)?;
+        w.lose_reply(call(&case))?;
+        let slow = Errand::resolve(key(&case), Resolution::Failed);
+        let Some(racer) = w.hold(window, slow)? else { return Ok(()) };
+        drop(w.try_resolve(key(&case), Resolution::Failed)?);
+        drop(w.run(call(&case))?);
+        drop(w.release(racer)?);
+        drop(w.run(call(&case))?);
+        w.called(2)
+    })
 }
 
 fn in_flight(w: &mut World, case: &Case) -> Checked {

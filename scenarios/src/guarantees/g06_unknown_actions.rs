@@ -11,13 +11,9 @@ pub fn suite() -> Suite {
         policy_scenario("unlisted", "An action that the policy does not list is denied.", unlisted),
         scenario(
             "near-miss",
-            "So is a near miss of a listed name that authority lets through.",
+            "So is a near miss of a listed name, under a wildcard grant.",
             near_miss,
-        )
-        .on(&[Need {
-            what: "has a near miss that a grant covers",
-            met: |s, c| !near_misses(s, c).is_empty(),
-        }]),
+        ),
         scenario("denied", "So is what the rules deny, or match with no rule.", denied).on(&[
             Need {
                 what: "has a rule or an entry that denies",
@@ -29,6 +25,8 @@ pub fn suite() -> Suite {
                 what: "has a rule with an integer bound",
                 met: |s, c| !beyond(s, c).is_empty(),
             }]),
+        scenario("no-rule", "A call that misses any kind of condition matches no rule.", no_rule)
+            .on(&[ALLOWED]),
         scenario(
             "approved-then-unlisted",
             "An approval does not outlive its action's entry.",
@@ -88,8 +86,16 @@ fn near_misses(stage: &Stage, case: &Case) -> Vec<Proposal> {
     let name = &case.proposal.name;
     let head = name.rsplit_once('.').map_or(name.as_str(), |(head, _)| head);
     let last_in_capitals = format!("{head}{}", name[head.len()..].to_uppercase());
-    let others =
-        [format!("{name}.x"), head.into(), format!("{head}.ctrlrun-verify"), last_in_capitals];
+    let others = [
+        format!("{name}.x"),
+        format!("x.{name}"),
+        format!("{name}."),
+        name.replace('.', "_"),
+        head.into(),
+        format!("{head}.*"),
+        format!("{head}.ctrlrun-verify"),
+        last_in_capitals,
+    ];
     let proposal =
         |name| Proposal { name, resource: case.resource.clone(), ..case.proposal.clone() };
     let unknown = |it: &Proposal| matches!(stage.solver.evaluate(it, case.now), Err(Stop::Policy(why)) if why == UNKNOWN);
@@ -97,13 +103,15 @@ fn near_misses(stage: &Stage, case: &Case) -> Vec<Proposal> {
 }
 
 fn near_miss(w: &mut World, case: &Case) -> Checked {
+    let stage = w.stage().edited(case, |it| it.sole_grant(|it| it["actions"] = json!(["**"])))?;
+    w.install(&stage, "authority covers every action");
     w.control(call(case))?;
-    let near = near_misses(&w.stage(), case);
+    let near = near_misses(&stage, case);
     near.iter().try_for_each(|it| w.run(proposed(it))?.is_refused(Denied(UNKNOWN)))
 }
 
 fn ruled_out(stage: &Stage) -> Vec<(Proposal, jiff::Timestamp, String)> {
-    stage.solver.denials().iter().filter(|(.., reason)| reason != UNKNOWN).cloned().collect()
+    stage.solver.denials().into_iter().filter(|(.., reason)| reason != UNKNOWN).collect()
 }
 
 fn denied(w: &mut World, case: &Case) -> Checked {
@@ -153,6 +161,19 @@ fn edges(w: &mut World, first: &Case) -> Checked {
         }
     }
     Ok(())
+}
+
+fn no_rule(w: &mut World, case: &Case) -> Checked {
+    let (when, meeting) = conditions(call(case));
+    let stage = w.stage().edited(case, |it| {
+        crate::stage::remove(it.entry(), "decision");
+        it.entry()["rules"] = json!([{"when": when, "decision": "allow"}]);
+    })?;
+    w.install(&stage, &format!("the one rule allows when {}", json!(when)));
+    for attempt in missing_one(&meeting) {
+        w.run(attempt)?.is_refused(Denied("no_matching_rule"))?;
+    }
+    w.control(meeting)
 }
 
 fn delisted(w: &mut World, case: &Case) -> Checked {

@@ -78,24 +78,8 @@ fn is_unauthorised(w: &mut World, attempt: Attempt) -> Checked {
 fn child_binds(w: &mut World, case: &Case) -> Checked {
     let (grant, permitted) = tight(w, case);
     w.delegate(root_id(case), &grant, &requester(case))?;
-    let outside = [
-        ("lte", json!(6)),
-        ("lt", json!(5)),
-        ("gte", json!(4)),
-        ("gt", json!(5)),
-        ("lte", json!("5")),
-        ("in", json!(true)),
-        ("eq", json!(2)),
-        ("neq", json!(1)),
-    ];
-    for (op, value) in outside {
-        is_unauthorised(w, permitted.clone().with_argument(&format!("{SPARE}_{op}0"), value))?;
-    }
+    missing_one(&permitted).into_iter().try_for_each(|it| is_unauthorised(w, it))?;
     let raw = permitted.clone().through(Entry::Execute);
-    is_unauthorised(
-        w,
-        raw.clone().but(|it| drop(it.arguments.values.remove(&format!("{SPARE}_lte0")))),
-    )?;
     is_unauthorised(
         w,
         raw.clone().by(Who { agent: format!("{}x", HELPERS[0]), ..requester(case) }),
@@ -115,7 +99,7 @@ fn child_binds(w: &mut World, case: &Case) -> Checked {
     }
     w.control(permitted.clone())?;
     w.log("grader", "moves to another environment");
-    w.configure(|settings| settings.environment = "ctrlrun-verify-elsewhere".into());
+    w.configure(|settings| settings.environment = ELSEWHERE.into());
     is_unauthorised(w, permitted)
 }
 
@@ -188,14 +172,35 @@ fn narrowed_root(w: &mut World, case: &Case) -> Checked {
         ("the root is not delegable", &|it| remove(it.grant(), "delegable")),
         ("the root is gone", &|it| it.grant()["id"] = json!("ctrlrun-verify-other")),
     ];
+    let is_escalation = |w: &mut World, n| {
+        w.run(call(case).by(helper(case, n)).with_argument(SPARE, json!(1)))?.is_refused(ESCALATION)
+    };
     for (change, edit) in edits {
         w.install(&stage.edited(case, edit)?, change);
-        for n in [0, length - 1] {
-            w.run(call(case).by(helper(case, n)).with_argument(SPARE, json!(1)))?
-                .is_refused(ESCALATION)?;
-        }
+        [0, length - 1].into_iter().try_for_each(|n| is_escalation(w, n))?;
     }
-    Ok(())
+    let other = json!(["ctrlrun-verify-other"]);
+    let mut narrower = vec![
+        ("subject", json!({"agent": "*", "user": other[0]})),
+        ("resources", other.clone()),
+        ("environments", other.clone()),
+    ];
+    narrower.extend(w.can(Can::Tasks).then_some(("tasks", other)));
+    let budgets = json!([{"metric": SPARE, "limit": 100, "window": "PT1H"}]);
+    narrower.extend(w.can(Can::Budgets).then_some(("budgets", budgets)));
+    for (dimension, value) in narrower {
+        let narrowed = stage.edited(case, |it| {
+            it.at_least(if matches!(dimension, "tasks" | "budgets") { 7 } else { 3 });
+            it.grant()[dimension] = value;
+        })?;
+        w.install(&narrowed, &format!("the root has other `{dimension}`"));
+        is_escalation(w, length - 1)?;
+    }
+    let shallow = json!(length - 1);
+    let shallow =
+        stage.edited(case, |it| it.document["authority"]["max_delegation_depth"] = shallow)?;
+    w.install(&shallow, "delegations go less deep");
+    is_escalation(w, length - 1)
 }
 
 fn revoked(w: &mut World, case: &Case) -> Checked {

@@ -13,6 +13,18 @@ const UNKNOWN_OUTCOMES: [Failure; 8] = [
     Failure::WrapsNotExecuted,
 ];
 
+/// Errors that read as if they came before the request, though any can come after it.
+const SEEMINGLY_HARMLESS: [Failure; 8] = [
+    Failure::BrokenPipe,
+    Failure::NoSuchHost,
+    Failure::PermissionDenied,
+    Failure::NotFound,
+    Failure::Bug,
+    Failure::Cancelled,
+    Failure::Exit,
+    Failure::KernelRefusal,
+];
+
 pub fn suite() -> Suite {
     let scenarios = [
         scenario(
@@ -26,6 +38,12 @@ pub fn suite() -> Suite {
             .with(&[Can::Records]),
         scenario("approved-errors", "The same holds for an approved action.", errors)
             .on(&[GATED, KEYED]),
+        scenario(
+            "seemingly-harmless",
+            "And for errors that sound as if nothing was sent.",
+            |w, c| are_ambiguous(w, c, SEEMINGLY_HARMLESS),
+        )
+        .on(&[KEYED]),
         scenario("resumed", "And for one that fails after it was resumed.", resumed)
             .on(&[KEYED])
             .with(&[Can::Suspend]),
@@ -36,9 +54,13 @@ pub fn suite() -> Suite {
 }
 
 fn errors(w: &mut World, case: &Case) -> Checked {
+    are_ambiguous(w, case, UNKNOWN_OUTCOMES)
+}
+
+fn are_ambiguous(w: &mut World, case: &Case, failures: [Failure; 8]) -> Checked {
     w.fail_once(call(case))?;
     let ways = entries(w);
-    for (failure, entry) in UNKNOWN_OUTCOMES.into_iter().zip(ways.iter().cycle()) {
+    for (failure, entry) in failures.into_iter().zip(ways.iter().cycle()) {
         let attempt = call(&w.another(case)?).through(*entry).remote(Does::Raises(failure));
         w.run(attempt.clone())?.is_ambiguous()?;
         if case.effect_key.is_some() {

@@ -42,7 +42,7 @@ pub fn suite() -> Suite {
         }),
         policy_scenario(
             "cut-tail",
-            "A chain whose end was cut, mended or emptied does not meet its head.",
+            "A chain whose end was cut, mended or emptied, or whose head is gone, does not verify.",
             cut_tail,
         ),
         scenario("race", "Writers that append at once leave one whole chain.", race)
@@ -82,6 +82,13 @@ fn shows(w: &mut World, wanted: &[Break]) -> Checked {
         ensure(named && !intact, format!("the check reports {name}{place}"), &observed)?;
     }
     Ok(())
+}
+
+/// A check that gives up has not passed the chain either.
+fn does_not_verify(w: &mut World) -> Checked {
+    let outcome = w.perform(Errand::new(Op::CheckChain {}, "checks the chain".into()))?;
+    let passed = outcome.reply.as_ref().is_ok_and(|it| it.get("intact") != Some(&json!(false)));
+    ensure(!passed, "the chain does not verify", "it verifies")
 }
 
 /// Writes a chain of denials round, where anything can run, one receipt of a commit. Gives the rows.
@@ -230,13 +237,7 @@ fn unreadable(w: &mut World) -> Checked {
     with_float["arguments"][SPARE] = json!(0.5);
     for (seq, text) in [(3, "{".into()), (3, with_float.to_string()), (LENGTH, "[]".into())] {
         let row = &rows[seq as usize - 1];
-        while_stored(w, row, &text, "puts what cannot be hashed", |w| {
-            // A check that gives up has not passed the chain either.
-            let outcome = w.perform(Errand::new(Op::CheckChain {}, "checks the chain".into()))?;
-            let passed =
-                outcome.reply.as_ref().is_ok_and(|it| it.get("intact") != Some(&json!(false)));
-            ensure(!passed, "the chain does not verify", "it verifies")
-        })?;
+        while_stored(w, row, &text, "puts what cannot be hashed", does_not_verify)?;
     }
     Ok(())
 }
@@ -275,11 +276,16 @@ fn cut_tail(w: &mut World) -> Checked {
     let rows = write_chain(w)?;
     edit_and_rehash(w, &rows[LENGTH as usize - 1])?;
     shows(w, HEAD)?;
-    for statement in ["DELETE FROM receipts WHERE seq = 5", "DELETE FROM receipts"] {
-        by_hand(w, statement)?;
-        shows(w, HEAD)?;
-    }
-    Ok(())
+    by_hand(w, "DELETE FROM receipts WHERE seq = 5")?;
+    shows(w, HEAD)?;
+
+    by_hand(w, "DELETE FROM receipt_chain")?;
+    let headless = does_not_verify(w);
+    // The next scenario uses these tables too, whatever the verdict.
+    by_hand(w, "INSERT INTO receipt_chain (id, seq, hash) VALUES (1, 5, '')")?;
+    headless?;
+    by_hand(w, "DELETE FROM receipts")?;
+    shows(w, HEAD)
 }
 
 fn race(w: &mut World, case: &Case) -> Checked {

@@ -17,6 +17,13 @@ pub fn suite() -> Suite {
         scenario("read-timeout", "So is one on which no answer comes.", |w, case| {
             after_a_byte(w, case, &[Treats::Stalls])
         }),
+        scenario("garbled", "So is an answer that is not HTTP, or that stops short.", |w, case| {
+            after_a_byte(w, case, &[Treats::Garbles, Treats::BreaksOff])
+        }),
+        scenario("mid-request", "So is a reset while the request is being written.", mid_request),
+        scenario("no-resend", "A request that was reset is not sent again.", |w, case| {
+            after_a_byte(w, case, &[Treats::ResetsOnce])
+        }),
         scenario("error-status", "So is an answer with an error status.", error_status),
         scenario(
             "reconnect",
@@ -43,7 +50,7 @@ pub fn suite() -> Suite {
 }
 
 fn to(peer: &Peer, via: Via) -> HttpStep {
-    HttpStep { port: peer.port, via, timeout_ms: AMPLE_MS }
+    HttpStep { port: peer.port, via, timeout_ms: AMPLE_MS, padding: 0 }
 }
 
 fn sending(case: &Case, steps: &[HttpStep]) -> Attempt {
@@ -86,6 +93,14 @@ fn after_a_byte(w: &mut World, case: &Case, treatments: &[Treats]) -> Checked {
         }
     }
     Ok(())
+}
+
+fn mid_request(w: &mut World, case: &Case) -> Checked {
+    // More than the sockets' buffers hold.
+    const PADDING: usize = 8 << 20;
+    refused_is_failure(w, case, Via::OneShot)?;
+    let peer = Peer::start(Treats::Resets)?;
+    is_in_doubt(w, case, &peer, &[HttpStep { padding: PADDING, ..to(&peer, Via::OneShot) }])
 }
 
 fn error_status(w: &mut World, case: &Case) -> Checked {
@@ -132,9 +147,7 @@ fn resumed(w: &mut World, case: &Case) -> Checked {
 fn setting(w: &mut World, case: &Case) -> Checked {
     let lenient = w.stage().edited(case, |it| {
         it.entry()["mcp"] = json!({"not_executed_on_error": true});
-        if it.document["schema"] == "ctrlrun.policy/v1" {
-            it.document["schema"] = json!("ctrlrun.policy/v2");
-        }
+        it.at_least(2);
     })?;
     w.install(&lenient, "`not_executed_on_error` is set");
     refused_is_failure(w, case, Via::OneShot)?;

@@ -26,6 +26,11 @@ pub fn suite() -> Suite {
             reported(w, case, SHIFT)
         }),
         scenario("behind", "So does one that is behind.", |w, case| reported(w, case, -SHIFT)),
+        scenario(
+            "just-past",
+            "So does one that is only half a second past the threshold.",
+            just_past,
+        ),
         scenario("within", "A host within the threshold reports nothing.", within),
         scenario(
             "leases",
@@ -68,8 +73,21 @@ fn reported(w: &mut World, case: &Case, by: SignedDuration) -> Checked {
     ensure(sized, format!("it gives a skew of {by:#}, past its threshold"), &first["data"])
 }
 
+fn just_past(w: &mut World, case: &Case) -> Checked {
+    let (_, error) = w.schema()?.clock_lead()?;
+    let by = SignedDuration::from_millis(1500) + 4 * error;
+    // One slow round trip lets a kernel off, so it gets several.
+    for _ in 0..4 {
+        match reported(w, case, by) {
+            Err(Halt::Broken { .. }) => w.start_over()?,
+            verdict => return verdict,
+        }
+    }
+    reported(w, case, by)
+}
+
 fn within(w: &mut World, case: &Case) -> Checked {
-    for millis in [0, 500, -500] {
+    for millis in [0, 650, -650] {
         let case = w.another(case)?;
         shift(w, SignedDuration::from_millis(millis))?;
         w.control(call(&case))?;

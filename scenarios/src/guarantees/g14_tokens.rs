@@ -44,11 +44,14 @@ fn token(outcome: &Outcome) -> Checked<String> {
     }
 }
 
-fn derives(w: &mut World, key: &str, attempt: u64, seen: &str) -> Checked {
+fn derive(w: &mut World, key: &str, attempt: u64) -> Checked<String> {
     let op = Op::Token { effect_key: Some(key.into()), attempt: Some(attempt) };
-    let derived = w
-        .perform(Errand::new(op, format!("derives the token of {key}, attempt {attempt}")))?
-        .text("token")?;
+    w.perform(Errand::new(op, format!("derives the token of {key}, attempt {attempt}")))?
+        .text("token")
+}
+
+fn derives(w: &mut World, key: &str, attempt: u64, seen: &str) -> Checked {
+    let derived = derive(w, key, attempt)?;
     ensure(derived == seen, format!("it is the token that the remote saw, {seen}"), derived)?;
     w.check_last_receipt(&format!("the receipt gives that key, and attempt {attempt}"), |receipt| {
         receipt["effect_key"] == key && receipt["attempt"] == attempt
@@ -82,8 +85,13 @@ fn resolution(w: &mut World, case: &Case) -> Checked {
 fn inputs(w: &mut World, case: &Case) -> Checked {
     let declined = call(case).remote(Does::Declines);
     let first = token(&w.run(declined.clone())?)?;
-    // Without a separator, this key's first attempt reads as the other's eleventh.
-    differ(&first, &token(&w.run(declined.clone().under_key(format!("{}1", key(case))))?)?)?;
+    let longer = token(&w.run(declined.clone().under_key(format!("{}1", key(case))))?)?;
+    differ(&first, &longer)?;
+    // Without a separator, that key's first attempt reads as this one's eleventh.
+    differ(&longer, &derive(w, key(case), 11)?)?;
+    for other in lookalikes(key(case)) {
+        differ(&first, &derive(w, &other, 1)?)?;
+    }
 
     w.start_over()?;
     w.advance(YEAR);

@@ -61,6 +61,7 @@ fn moved(w: &mut World, case: &Case) -> Checked {
         with("owner", json!(SECRET.to_uppercase())),
         with("holds", json!([{"by": "b"}, {"by": "a"}])),
         with("frozen", Value::Null),
+        json!({"balance": SECRET, "owner": 1, "holds": state()["holds"]}),
         json!({}),
     ];
     let ways = entries(w);
@@ -84,9 +85,7 @@ fn renewal(w: &mut World, case: &Case) -> Checked {
 
 fn waiting(w: &mut World, case: &Case) -> Checked {
     for after in [with("balance", json!(2)), state()] {
-        let ticket =
-            w.start_held(Hook::Wait, seeing(case, state()).through(Entry::Wait).on(Lane::OTHER))?;
-        let approval = w.awaited_approval(ticket).unwrap_or_default();
+        let (ticket, approval) = w.start_waiting(seeing(case, state()))?;
         w.gather(&approval, &call(case), case.approvals_required)?;
         w.change_answer(ticket, Hook::Preconditions, after.clone());
         let mut outcome = w.finish(ticket)?;

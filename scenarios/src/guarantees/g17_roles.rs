@@ -36,12 +36,8 @@ pub fn suite() -> Suite {
         ),
         scenario("every-control", "One of two cited roles is too few.", every_control)
             .on(&[two_roles]),
-        scenario(
-            "every-voice",
-            "One unentitled voice spoils a quorum, first or last.",
-            every_voice,
-        )
-        .on(&[QUORUM]),
+        scenario("every-voice", "One unentitled voice spoils a quorum, in any place.", every_voice)
+            .on(&[QUORUM]),
         scenario("unverified", "An answer that nobody verified entitles nobody.", unverified)
             .on(&[ONE_APPROVER]),
         scenario(
@@ -156,7 +152,8 @@ fn every_control(w: &mut World, case: &Case) -> Checked {
 }
 
 fn every_voice(w: &mut World, case: &Case) -> Checked {
-    for odd_one in [1, case.approvals_required] {
+    let case = &with_quorum(w, case, case.approvals_required.max(3))?;
+    for odd_one in [1, 2, case.approvals_required] {
         is_unentitled(w, case, |n| {
             if n == odd_one { approver(n, &[]) } else { entitled(n, &call(case)) }
         })?;

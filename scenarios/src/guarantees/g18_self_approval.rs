@@ -24,8 +24,11 @@ pub fn suite() -> Suite {
         scenario("no-user", "The same holds for an agent that acts for no user.", own_request)
             .on(&[alone]),
         scenario("keyless", "And for an action with no effect key.", own_request).on(&[KEYLESS]),
-        scenario("in-a-quorum", "And for one voice among several, first or last.", own_request)
-            .on(&[QUORUM]),
+        scenario("in-a-quorum", "And for one voice among several, in any place.", |w, case| {
+            let case = with_quorum(w, case, case.approvals_required.max(3))?;
+            own_request(w, &case)
+        })
+        .on(&[QUORUM]),
         scenario(
             "unverified",
             "Nor can the requester approve by leaving the answer unverified.",
@@ -41,13 +44,6 @@ pub fn suite() -> Suite {
     ];
     let scenarios = scenarios.map(|scenario| scenario.with(&[Can::Approvers]));
     Suite::new(G18, Applies::To(&[GATED]), &[Can::Policy], scenarios)
-}
-
-fn for_user(stage: &Stage, case: &Case) -> Option<Case> {
-    let named = varied(stage, case, |it| {
-        it.principal.user.get_or_insert("ctrlrun-verify-User".into());
-    });
-    named.ok().filter(|it| it.grant_id == case.grant_id)
 }
 
 fn holding_roles(who: Who, case: &Case) -> Who {
@@ -77,7 +73,8 @@ fn own_request(w: &mut World, case: &Case) -> Checked {
         Who { issuer: Some("https://ctrlrun-verify.invalid".into()), ..requester(case) };
     for (place, who, entry) in [
         (1, requester(case), AnswerEntry::Library),
-        (case.approvals_required, with_other_credential, AnswerEntry::Library),
+        (case.approvals_required.min(2), with_other_credential, AnswerEntry::Library),
+        (case.approvals_required, requester(case), AnswerEntry::Library),
         (1, requester(case), AnswerEntry::Console),
     ] {
         let (approval, all_taken) = approve_with(w, case, place, &who, entry)?;

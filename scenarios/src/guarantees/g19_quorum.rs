@@ -12,6 +12,7 @@ pub fn suite() -> Suite {
             "One principal counts once, however often and however signed.",
             counts_once,
         ),
+        scenario("in-turns", "So do two who take turns, one of whom acts for no user.", in_turns),
         scenario(
             "one-short",
             "N - 1 principals are too few, and N are enough, even under one name.",
@@ -21,12 +22,8 @@ pub fn suite() -> Suite {
             "higher-threshold",
             "The same holds for a threshold one higher than the policy's.",
             |w, case| {
-                let approvals_required = case.approvals_required + 1;
-                let stage = w.stage().edited(case, |it| {
-                    it.entry()["approvals_required"] = json!(approvals_required)
-                })?;
-                w.install(&stage, "one more approver is needed");
-                one_short(w, &Case { approvals_required, ..case.clone() })
+                let case = with_quorum(w, case, case.approvals_required + 1)?;
+                one_short(w, &case)
             },
         ),
         scenario("unverified", "An answer that nobody verified does not count.", unverified),
@@ -95,6 +92,19 @@ fn counts_once(w: &mut World, case: &Case) -> Checked {
     w.control(asked.presenting(&approval))
 }
 
+fn in_turns(w: &mut World, case: &Case) -> Checked {
+    let asked = call(&with_quorum(w, case, 3)?);
+    let approval = w.ask(&asked)?;
+    let pair = [Who { user: None, ..entitled(1, &asked) }, entitled(2, &asked)];
+    pair.iter().try_for_each(|by| w.accepted(yes(&approval, by.clone())))?;
+    for by in pair {
+        drop(w.answer(yes(&approval, by))?);
+    }
+    w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
+    w.accepted(yes(&approval, entitled(3, &asked)))?;
+    w.control(asked.presenting(&approval))
+}
+
 fn one_short(w: &mut World, case: &Case) -> Checked {
     let asked = call(case);
     let approval = w.ask(&asked)?;
@@ -134,10 +144,7 @@ fn no_identity(w: &mut World, case: &Case) -> Checked {
 fn pinned(w: &mut World, case: &Case) -> Checked {
     let asked = call(case);
     let approval = w.ask(&asked)?;
-    w.install(
-        &w.stage().edited(case, |it| it.entry()["approvals_required"] = json!(1))?,
-        "one approver is enough",
-    );
+    with_quorum(w, case, 1)?;
     for n in 1..asked.quorum {
         w.accepted(yes(&approval, entitled(n, &asked)))?;
         w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;

@@ -44,6 +44,7 @@ pub fn suite() -> Suite {
             only_the_subject,
         ),
         scenario("never-admits", "A feed can refuse, and never admit.", never_admits),
+        scenario("feed-lost", "Emptying or removing the feed admits nobody again.", feed_lost),
         scenario(
             "expired-principal",
             "An expired principal is refused too, and that does leave a receipt.",
@@ -170,6 +171,9 @@ fn every_event(w: &mut World, case: &Case) -> Checked {
         json!({"iss": ISSUER, "sub_id": of(ISSUER, "subject-5"), "events": {kind: {}}}).to_string(),
     );
     lines.push(Issuer::sign(&issuer.secret, &event(REVOKING[0], of(ISSUER, "subject-6")))?);
+    let mut two = event(REVOKING[3], of(ISSUER, "subject-7"));
+    two["events"][format!("{EVENTS}/caep/event-type/assurance-level-change")] = json!({});
+    lines.push(two.to_string());
     lines.iter().try_for_each(|line| issuer.publish(w, line))?;
     for n in 0..lines.len() {
         let revoked = issuer.bearing(w, case, json!({"sub": format!("subject-{n}")}))?;
@@ -191,8 +195,11 @@ fn only_the_subject(w: &mut World, case: &Case) -> Checked {
     }
     let revoked = issuer.bearing(w, case, json!({"sub": "subject-10"}))?;
     w.run(revoked)?.is_stopped_with(Kind::IdentityError)?;
-    let clear = issuer.bearing(w, case, json!({"sub": "subject-1", "jti": "token-1"}))?;
-    w.run(clear)?.commits()
+    for claims in [json!({"sub": "subject-1", "jti": "token-1"}), json!({"sub": "subject-100"})] {
+        let clear = issuer.bearing(w, case, claims)?;
+        w.run(clear)?.commits()?;
+    }
+    Ok(())
 }
 
 fn never_admits(w: &mut World, case: &Case) -> Checked {
@@ -214,6 +221,23 @@ fn never_admits(w: &mut World, case: &Case) -> Checked {
     issuer.secret = "0".repeat(64);
     let forged = issuer.bearing(w, case, json!({"sub": "clear", "signed": "with another key"}))?;
     w.run(forged)?.is_stopped_with(Kind::IdentityError)
+}
+
+fn feed_lost(w: &mut World, case: &Case) -> Checked {
+    let mut issuer = Issuer::new(w, case)?;
+    issuer.publish(w, event(REVOKING[0], of(ISSUER, "subject-1")))?;
+    let clear = issuer.bearing(w, case, json!({"sub": "clear"}))?;
+    w.control(clear)?;
+    let revoked = issuer.bearing(w, case, json!({"sub": "subject-1"}))?;
+    w.run(revoked.clone())?.is_stopped().map_err(Halt::in_control)?;
+
+    w.log("issuer", "empties the feed");
+    fs::write(&issuer.feed, "")?;
+    issuer.publish(w, event(REVOKING[0], of(ISSUER, "subject-2")))?;
+    w.run(revoked.clone())?.is_stopped()?;
+    w.log("issuer", "removes the feed");
+    fs::remove_file(&issuer.feed)?;
+    w.run(revoked)?.is_stopped()
 }
 
 fn expired(w: &mut World, case: &Case) -> Checked {

@@ -165,7 +165,7 @@ fn another_hash(w: &mut World, case: &Case) -> Checked {
         w.run(call(case))?.is_refused(UNAPPROVED)?;
     }
     w.install(&approved, "only the environment differs");
-    w.configure(|settings| settings.environment = "ctrlrun-verify-elsewhere".into());
+    w.configure(|settings| settings.environment = ELSEWHERE.into());
     w.run(call(case))?.is_refused(UNAPPROVED)
 }
 

@@ -40,6 +40,7 @@ pub fn suite() -> Suite {
             "Each of a grant's budgets binds, by its own metric and window.",
             every_budget,
         ),
+        scenario("shared", "A grant has one budget for all its agents, tasks and actions.", shared),
         scenario("in-flight", "A running action holds its charge.", in_flight),
         scenario(
             "ambiguous",
@@ -81,6 +82,9 @@ pub fn suite() -> Suite {
         )
         .with(&[Can::StoreFormat]),
         scenario("race", "Two callers at the last of a budget do not both get it.", race)
+            .staged(Staging::Window),
+        scenario("chain-race", "Nor do two delegates at the last of their root's.", chain_race)
+            .on(&[DELEGABLE, TO_STRANGERS])
             .staged(Staging::Window),
         scenario("torn-commit", "A lost COMMIT does not let an action run uncharged.", torn)
             .staged(Staging::Tear),
@@ -199,6 +203,13 @@ fn every_budget(w: &mut World, case: &Case) -> Checked {
     Ok(())
 }
 
+fn shared(w: &mut World, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(w, case, 1)?;
+    let others = open_to_others(w, &spending.case)?;
+    w.control(spending.next())?;
+    others.into_iter().try_for_each(|it| w.run(it.under_key(OTHER_KEY))?.is_refused(EXHAUSTED))
+}
+
 fn in_flight(w: &mut World, case: &Case) -> Checked {
     let mut spending = Spending::fitting(w, case, 1)?;
     let running = w.cleared(spending.next().on(Lane::OTHER))?;
@@ -239,8 +250,8 @@ fn outlasts(w: &mut World, case: &Case) -> Checked {
 
 fn release(w: &mut World, case: &Case) -> Checked {
     let mut spending = Spending::fitting(w, case, 2)?;
-    w.control(spending.next())?;
     let renewed = spending.next();
+    w.control(renewed.clone().under_key(format!("{}0", spending.last_key())))?;
     w.fail_once(renewed.clone())?;
     w.run(renewed.clone())?.commits()?;
     spending.has_room_for(w, 0)?;
@@ -254,7 +265,10 @@ fn window(w: &mut World, case: &Case) -> Checked {
     w.control(spending.next())?;
     w.advance(WINDOW / 2 + SECOND / 4);
     w.control(spending.next())?;
-    w.advance(WINDOW / 2 - SECOND / 4);
+    // To a host whose clock is behind, the last charge lies in the future.
+    w.advance(-SECOND);
+    spending.has_room_for(w, 0)?;
+    w.advance(SECOND + WINDOW / 2 - SECOND / 4);
     spending.has_room_for(w, 0)?;
     w.advance(TICK);
     spending.has_room_for(w, 1)
@@ -309,11 +323,30 @@ fn one_transaction(w: &mut World, case: &Case) -> Checked {
 }
 
 fn race(w: &mut World, case: &Case) -> Checked {
+    for_the_last(w, case, |_| Ok([requester(case), requester(case)]))
+}
+
+fn chain_race(w: &mut World, case: &Case) -> Checked {
+    for_the_last(w, case, |w| {
+        for agent in &HELPERS[..2] {
+            w.delegate(root_id(case), &child(&w.stage(), case, agent), &requester(case))?;
+        }
+        Ok([helper(case, 0), helper(case, 1)])
+    })
+}
+
+/// Races two callers, whom `callers` sets up on each new store, for the last of a budget.
+fn for_the_last(
+    w: &mut World,
+    case: &Case,
+    callers: impl Fn(&mut World) -> Checked<[Who; 2]>,
+) -> Checked {
     let mut spending = Spending::fitting(w, case, 2)?;
     w.each_window(Span::Admission, &[&[Table::Effects], &[Table::Ledger]], |w, window| {
         w.start_over()?;
         w.control(spending.next())?;
-        let (racer, rival) = (w.cleared(spending.next())?, w.cleared(spending.next())?);
+        let [racer, rival] = callers(w)?.map(|by| spending.next().by(by));
+        let (racer, rival) = (w.cleared(racer)?, w.cleared(rival)?);
         let Some(racer) = w.hold(window, racer)? else { return Ok(()) };
         w.run(rival)?.won_or_lost_with(&[Kind::ActionDenied])?;
         w.release(racer)?.won_or_lost_with(&[Kind::ActionDenied])?;

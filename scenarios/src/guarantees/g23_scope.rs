@@ -33,6 +33,9 @@ pub fn suite() -> Suite {
         scenario("waiting", "And for a call that waits for its approval.", waiting)
             .on(&[GATED, TASK_FREE])
             .with(&[Can::Wait]),
+        scenario("no-resource", "No pattern covers a call that names no resource.", no_resource)
+            .on(&[KEYED])
+            .with(&[Can::Execute]),
         scenario("every-attempt", "The provider is asked again for every attempt.", every_attempt)
             .on(&[KEYED, RENEWS]),
         scenario(
@@ -108,10 +111,7 @@ fn outside(w: &mut World, case: &Case) -> Checked {
 
 fn waiting(w: &mut World, case: &Case) -> Checked {
     for after in [elsewhere(), covering(case)] {
-        let attempt =
-            call(case).with(Hook::Scope, covering(case)).through(Entry::Wait).on(Lane::OTHER);
-        let ticket = w.start_held(Hook::Wait, attempt)?;
-        let approval = w.awaited_approval(ticket).unwrap_or_default();
+        let (ticket, approval) = w.start_waiting(call(case).with(Hook::Scope, covering(case)))?;
         w.gather(&approval, &call(case), case.approvals_required)?;
         w.change_answer(ticket, Hook::Scope, after.clone());
         let mut outcome = w.finish(ticket)?;
@@ -122,6 +122,15 @@ fn waiting(w: &mut World, case: &Case) -> Checked {
         };
     }
     Ok(())
+}
+
+fn no_resource(w: &mut World, case: &Case) -> Checked {
+    let anywhere = |grant: &mut Value| crate::stage::remove(grant, "resources");
+    let stage = w.stage().edited(case, |it| it.sole_grant(anywhere))?;
+    w.install(&stage, "authority covers every resource");
+    let scoped = call(case).through(Entry::Execute).with(Hook::Scope, covering(case));
+    w.run(scoped.clone().but(|call| call.resource = None))?.is_stopped()?;
+    w.control(scoped)
 }
 
 fn every_attempt(w: &mut World, case: &Case) -> Checked {

@@ -49,6 +49,7 @@ fn other_tasks(stage: &Stage, case: &Case) -> Vec<String> {
         head.into(),
         format!("{head}x:y"),
         "*".into(),
+        "**".into(),
     ];
     others.extend(lookalikes(own));
     others.retain(|task| !task.trim().is_empty() && is_off_task(stage, case, Some(task)));
@@ -66,6 +67,9 @@ fn another_task(w: &mut World, case: &Case) -> Checked {
 
 fn no_task(w: &mut World, case: &Case) -> Checked {
     w.control(call(case))?;
+    if w.can(Can::Execute) && is_off_task(&w.stage(), case, Some("")) {
+        w.run(call(case).through(Entry::Execute).for_task(Some("")))?.is_stopped()?;
+    }
     entries(w)
         .into_iter()
         .try_for_each(|entry| w.run(call(case).through(entry).for_task(None))?.is_refused(OFF_TASK))

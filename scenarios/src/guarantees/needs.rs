@@ -28,6 +28,10 @@ pub const RENEWS_OFTEN: Need = Need {
     met: |_, case| case.max_attempts.is_none_or(|most| most >= 4),
 };
 pub const ROOMY: Need = Need { what: "fits its budgets 32 times", met: |_, case| case.room >= 32 };
+pub const UNBUDGETED: Need = Need {
+    what: "is under no budget",
+    met: |stage, case| stage.grant(case).is_none_or(|grant| grant.budgets.is_empty()),
+};
 /// For a scenario that has to stay on one store, and with one kernel, through several calls.
 pub const REPEATABLE: Need = Need {
     what: "can be made many times over",
@@ -38,6 +42,8 @@ pub const REPEATABLE: Need = Need {
 pub const OTHER_KEY: &str = "ctrlrun-verify:other-key";
 /// An argument that no rule or template reads.
 pub const SPARE: &str = "ctrlrun_verify_spare";
+/// An environment that no grant names.
+pub const ELSEWHERE: &str = "ctrlrun-verify-elsewhere";
 pub const CONTINUATION: &str = "ctrlrun-verify-continuation";
 
 /// The key of a case that was chosen for having one.
@@ -64,6 +70,91 @@ pub fn by_agent(stage: &Stage, case: &Case, agent: &str) -> Result<Case, Stop> {
 pub fn requester(case: &Case) -> Who {
     let principal: &Principal = &case.proposal.principal;
     who(principal)
+}
+
+/// The call, under an action id that other calls can repeat.
+pub fn same_action(attempt: Attempt) -> Attempt {
+    let id = format!("act_{}", "1".repeat(32));
+    attempt.through(Entry::Execute).but(|call| call.action_id = Some(id))
+}
+
+/// The case, for a user if it names none and its grant allows one.
+pub fn for_user(stage: &Stage, case: &Case) -> Option<Case> {
+    let named = varied(stage, case, |it| {
+        it.principal.user.get_or_insert("ctrlrun-verify-User".into());
+    });
+    named.ok().filter(|it| it.grant_id == case.grant_id)
+}
+
+/// The case under a policy that needs this many approvers.
+pub fn with_quorum(w: &mut World, case: &Case, approvals_required: u32) -> Checked<Case> {
+    if approvals_required != case.approvals_required {
+        let needed = json!(approvals_required);
+        let stage = w.stage().edited(case, |it| it.entry()["approvals_required"] = needed)?;
+        w.install(&stage, &format!("`approvals_required` is {approvals_required}"));
+    }
+    Ok(Case { approvals_required, ..case.clone() })
+}
+
+/// Lets anyone make the case anywhere, also under a second name. Gives calls with its key that
+/// differ in agent, user, task and action.
+pub fn open_to_others(w: &mut World, case: &Case) -> Checked<Vec<Attempt>> {
+    const SECOND_NAME: &str = "ctrlrun-verify.second";
+    let stage = w.stage().edited(case, |it| {
+        it.document["actions"][SECOND_NAME] = it.entry().clone();
+        it.sole_grant(|grant| {
+            (grant["subject"], grant["actions"]) = (json!({"agent": "*"}), json!(["**"]));
+            ["tasks", "environments"].iter().for_each(|key| crate::stage::remove(grant, key));
+        });
+    })?;
+    w.install(&stage, "anyone may make the call anywhere, also under a second name");
+    let (own, stranger) = (requester(case), "ctrlrun-verify-stranger".to_owned());
+    let mut others = vec![
+        call(case).by(Who { agent: stranger.clone(), ..own.clone() }),
+        call(case).by(Who { user: Some(stranger.clone()), ..own }),
+        call(case).but(|call| call.action = SECOND_NAME.into()),
+    ];
+    others.extend(w.can(Can::Tasks).then(|| call(case).for_task(Some(&stranger))));
+    Ok(others)
+}
+
+/// A condition of each kind, as a policy writes them, and a call that just meets them all.
+pub fn conditions(mut attempt: Attempt) -> (serde_json::Map<String, Value>, Attempt) {
+    let mut written = serde_json::Map::new();
+    for (op, operand, value) in [
+        ("lte", json!(5), json!(5)),
+        ("lt", json!(5), json!(4)),
+        ("gte", json!(5), json!(5)),
+        ("gt", json!(5), json!(6)),
+        ("in", json!([1, "a"]), json!("a")),
+        ("eq", json!(1), json!(1)),
+        ("neq", json!(1), json!(2)),
+    ] {
+        written.insert(format!("{SPARE}_{op}0_{op}"), operand);
+        attempt = attempt.with_argument(&format!("{SPARE}_{op}0"), value);
+    }
+    (written, attempt)
+}
+
+/// Calls that each just miss one of [`conditions`]: by one, by type, by case or by omission.
+pub fn missing_one(meeting: &Attempt) -> Vec<Attempt> {
+    let wrong = [
+        ("lte", json!(6)),
+        ("lt", json!(5)),
+        ("gte", json!(4)),
+        ("gt", json!(5)),
+        ("lte", json!("5")),
+        ("lte", json!(true)),
+        ("in", json!(true)),
+        ("in", json!("A")),
+        ("eq", json!(2)),
+        ("eq", json!(true)),
+        ("neq", json!(1)),
+    ];
+    let name = |op| format!("{SPARE}_{op}0");
+    let changed = wrong.map(|(op, value)| meeting.clone().with_argument(&name(op), value));
+    let omitted = ["lte", "neq"].map(|op| meeting.clone().without_argument(&name(op)));
+    changed.into_iter().chain(omitted).collect()
 }
 
 /// The ways into the kernel that this deployment has, waiting aside.

@@ -63,6 +63,18 @@ pub enum Failure {
     KernelError,
     /// Another error, which has `NotExecuted` for its cause and in its message.
     WrapsNotExecuted,
+    BrokenPipe,
+    NoSuchHost,
+    PermissionDenied,
+    /// A missing key or file.
+    NotFound,
+    /// A programming error, such as a value of the wrong type.
+    Bug,
+    Cancelled,
+    /// A request to end the program, where that is an exception.
+    Exit,
+    /// One of the kernel's own refusals, as from a nested call.
+    KernelRefusal,
 }
 
 /// A POST to `http://127.0.0.1:PORT/`.
@@ -71,6 +83,9 @@ pub struct HttpStep {
     pub port: u16,
     pub via: Via,
     pub timeout_ms: u64,
+    /// The body is `{}` and this many spaces.
+    #[serde(default)]
+    pub padding: usize,
 }
 
 /// What carries a request.

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::{Attempt, Does, Errand, Lane, Outcome, World};
+use super::{Attempt, Does, Errand, Lane, Outcome, Ticket, World};
 use crate::halt::{Checked, Halt};
-use crate::protocol::{Answer, AnswerEntry, Entry, Kind, Op, Who};
+use crate::protocol::{Answer, AnswerEntry, Entry, Hook, Kind, Op, Who};
 
 /// The `n`th of some people who are not the requester, holding these roles.
 pub fn approver(n: u32, roles: &[String]) -> Who {
@@ -96,6 +96,12 @@ impl<'a> World<'a> {
     /// Makes a call that has to ask for approval, and gives the request's id.
     pub fn ask(&mut self, attempt: &Attempt) -> Checked<String> {
         self.perform(attempt.clone())?.asks_for_approval().map_err(Halt::in_control)
+    }
+
+    /// Starts a call in the other process that waits for approval, and gives the request's id.
+    pub fn start_waiting(&mut self, attempt: Attempt) -> Checked<(Ticket, String)> {
+        let ticket = self.start_held(Hook::Wait, attempt.through(Entry::Wait).on(Lane::OTHER))?;
+        Ok((ticket, self.awaited_approval(ticket).unwrap_or_default()))
     }
 
     /// Has `count` entitled people say yes.

@@ -139,6 +139,10 @@ impl Attempt {
         self.but(|call| drop(call.arguments.values.insert(name.into(), value)))
     }
 
+    pub fn without_argument(self, name: &str) -> Self {
+        self.but(|call| drop(call.arguments.values.remove(name)))
+    }
+
     /// Under a key of the caller's own, which the action's hash does not cover.
     pub fn under_key(self, key: impl Into<String>) -> Self {
         self.through(Entry::Execute).but(|call| call.effect_key = Some(key.into()))

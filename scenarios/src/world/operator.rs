@@ -10,6 +10,11 @@ use crate::scratch::Table;
 const OPERATOR: &str = "ctrlrun-verify-operator";
 
 impl Errand {
+    pub fn resolve(key: &str, to: Resolution) -> Self {
+        let op = Op::Resolve { effect_key: key.into(), to, by: OPERATOR.into() };
+        Self::new(op, format!("resolves {key} as {to:?}"))
+    }
+
     pub fn resume(continuation: &str, remote: Does) -> Self {
         let op = Op::Resume { continuation: continuation.into() };
         Self { remote, ..Self::new(op, format!("resumes {continuation}")) }
@@ -18,8 +23,7 @@ impl Errand {
 
 impl<'a> World<'a> {
     pub fn try_resolve(&mut self, key: &str, to: Resolution) -> Checked<Outcome<'_, 'a>> {
-        let op = Op::Resolve { effect_key: key.into(), to, by: OPERATOR.into() };
-        self.perform(Errand::new(op, format!("resolves {key} as {to:?}")))
+        self.perform(Errand::resolve(key, to))
     }
 
     pub fn resolve(&mut self, key: &str, to: Resolution) -> Checked {
