@@ -6,9 +6,9 @@
 use std::{fmt, str::FromStr};
 
 use num_bigint::BigInt;
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Number, Value};
-use sha2::{Digest as _, Sha256};
 
 /// The most decimal digits an integer may have. The Python package cannot read a longer one.
 pub const MAX_DIGITS: usize = 4300;
@@ -159,7 +159,7 @@ impl Digest {
 
     /// The hash of these bytes.
     pub fn of(bytes: &[u8]) -> Digest {
-        Digest(Sha256::digest(bytes).into())
+        Digest(digest(&SHA256, bytes).as_ref().try_into().expect("SHA-256 gives 32 bytes"))
     }
 
     /// The 32 bytes of the hash.

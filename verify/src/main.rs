@@ -14,6 +14,10 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::failure::{Failure, Outcome};
 
+/// A gate's callers allocate what its writer frees, which the system's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Tells whether an AI agent's execution gate keeps its 24 guarantees.
 #[derive(Parser)]
 #[command(name = "ctrlrun", version, max_term_width = 100)]

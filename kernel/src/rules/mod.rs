@@ -4,3 +4,6 @@ pub mod approval;
 pub mod chain;
 pub mod derived;
 pub mod effect;
+
+#[cfg(test)]
+mod tests;

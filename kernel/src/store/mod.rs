@@ -50,6 +50,11 @@ pub trait Store: Send + Sync {
         visit: &mut dyn FnMut(Row) -> ControlFlow<()>,
     ) -> Result<(), StoreError>;
 
+    /// Whether two transactions on different keys can run side by side. It affects only speed.
+    fn is_concurrent(&self) -> bool {
+        false
+    }
+
     /// The time by the store's own clock, if it has one. It is used only to report skew.
     fn clock(&self) -> Result<Option<Timestamp>, StoreError> {
         Ok(None)

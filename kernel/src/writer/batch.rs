@@ -36,6 +36,14 @@ impl Desk {
         Self { store, clock, budgets, delegations, skew: Skew::new(skew_threshold) }
     }
 
+    /// Another desk at the same store, if the store can serve two at once.
+    pub fn second(&self) -> Option<Self> {
+        let (store, clock, (budgets, delegations)) =
+            (self.store.clone(), self.clock.clone(), Default::default());
+        let skew = self.skew.second();
+        store.is_concurrent().then_some(Self { store, clock, budgets, delegations, skew })
+    }
+
     pub(super) fn serve(&mut self, requests: Vec<Request>) {
         let (reads, writes) = requests.into_iter().partition(|request| request.mode == Mode::Read);
         for batch in [reads, writes] as [Vec<Request>; 2] {

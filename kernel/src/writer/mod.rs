@@ -5,10 +5,12 @@
 
 mod batch;
 mod budgets;
+mod halves;
 mod queue;
 mod skew;
 mod view;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{self, Arc};
 use std::thread::{self, JoinHandle};
@@ -155,14 +157,18 @@ impl Writer {
         let queue = Arc::new(Queue::new());
         let inbox = Inbox(queue.clone());
         let mut desk = batch::Desk::new(store, clock, skew_threshold);
+        let mut second = desk.second();
         let serve = move || {
             while let Some(requests) = queue.take() {
                 let answered = requests.len();
-                desk.serve(requests);
+                match &mut second {
+                    Some(second) => halves::serve(&mut desk, second, requests),
+                    None => desk.serve(requests),
+                }
                 gather(&queue, answered);
             }
         };
-        let thread = thread::Builder::new().name("ctrlrun-writer".to_owned()).spawn(serve);
+        let thread = new_thread().spawn(|| as_writer(serve));
         let thread = thread.map_err(|error| StoreError::Unavailable(error.to_string()))?;
         Ok(Self { inbox, room: Arc::new(Semaphore::new(CAPACITY)), thread: Some(thread) })
     }
@@ -193,6 +199,19 @@ impl Writer {
     }
 }
 
+thread_local! {
+    static IS_WRITER: Cell<bool> = const { Cell::new(false) };
+}
+
+fn new_thread() -> thread::Builder {
+    thread::Builder::new().name("ctrlrun-writer".to_owned())
+}
+
+fn as_writer(work: impl FnOnce()) {
+    IS_WRITER.set(true);
+    work();
+}
+
 /// Lets the callers that were just answered come back, for as long as they keep coming.
 ///
 /// Taking the first alone would spend a whole commit on it, and split busy callers into two groups
@@ -211,9 +230,8 @@ fn gather(queue: &Queue<Request>, answered: usize) {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.inbox.0.close();
-        // Waking a caller can drop the last handle on the writer's own thread.
-        let other = |writer: &JoinHandle<()>| writer.thread().id() != thread::current().id();
-        if let Some(writer) = self.thread.take().filter(other) {
+        // Waking a caller can drop the last handle on a thread that the writer waits for.
+        if let Some(writer) = self.thread.take().filter(|_| !IS_WRITER.get()) {
             let _ = writer.join();
         }
     }

@@ -25,6 +25,11 @@ impl Skew {
         Self { threshold_us, measured: false, measured_again_at: None, unreported: None }
     }
 
+    /// One for a second desk of the same gate, which leaves the first measurement to this one.
+    pub fn second(&self) -> Self {
+        Self { measured: true, unreported: None, ..*self }
+    }
+
     pub fn measure_once(&mut self, store: &dyn Store, clock: &dyn Clock) {
         if !std::mem::replace(&mut self.measured, true) {
             self.unreported = self.measure(store, clock, "open");

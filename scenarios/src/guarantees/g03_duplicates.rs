@@ -107,7 +107,10 @@ fn another_caller(w: &mut World, case: &Case) -> Checked {
 
 fn no_key(w: &mut World, case: &Case) -> Checked {
     let template = json!(format!("ctrlrun-verify:{{{SPARE}}}"));
-    let stage = w.stage().edited(case, |it| it.entry()["effect"] = template.clone())?;
+    let stage = w.stage().edited(case, |it| {
+        it.at_least(2);
+        it.entry()["effect"] = template.clone();
+    })?;
     w.install(&stage, &format!("the effect is {template}"));
     let keyless = call(case).but(|call| call.effect_key = None);
     let unfit =

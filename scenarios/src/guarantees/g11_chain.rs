@@ -37,9 +37,7 @@ pub fn suite() -> Suite {
                 &[("hash_missing", Some(3))],
             )
         }),
-        policy_scenario("unchained", "A receipt taken out of the sequence shows.", |w| {
-            tampered(w, "UPDATE receipts SET seq = NULL WHERE seq = 3", &[("unchained", None)])
-        }),
+        policy_scenario("unchained", "A receipt taken out of the sequence shows.", unchained),
         policy_scenario(
             "cut-tail",
             "A chain whose end was cut, mended or emptied, or whose head is gone, does not verify.",
@@ -229,6 +227,19 @@ fn every_field(w: &mut World) -> Checked {
         })?;
     }
     Ok(())
+}
+
+/// A check may read a receipt's number from its column or from its text, so the name is asked for
+/// only once both have lost it.
+fn unchained(w: &mut World) -> Checked {
+    let row = write_chain(w)?.swap_remove(2);
+    by_hand(w, "UPDATE receipts SET seq = NULL WHERE seq = 3")?;
+    does_not_verify(w)?;
+    let mut document = document(&row)?;
+    document["seq"] = Value::Null;
+    let id = row["receipt_id"].as_str().unwrap_or_default();
+    w.overwrite(Table::Receipts, id, "json", &document.to_string())?;
+    shows(w, &[("unchained", None)])
 }
 
 fn unreadable(w: &mut World) -> Checked {

@@ -7,6 +7,7 @@ use ctrlrun_kernel::internal::policy::{CHANGE_ACTION, CHANGE_PREFIX};
 
 use super::prelude::*;
 use crate::protocol::Op;
+use crate::scratch::Pick;
 use crate::stage::{Edit, remove};
 
 const UNAPPROVED: Refusal = Denied("policy_unapproved");
@@ -197,11 +198,17 @@ fn unguarded(w: &mut World, case: &Case) -> Checked {
 fn unfinished(w: &mut World, case: &Case) -> Checked {
     let (stage, change) = (w.stage(), Change::new(w, case)?);
     change.approve(w, &stage)?;
+    // The deployment's own key: one that knows fewer features hashes a policy differently.
+    let rows = w.scratch().rows(Table::Effects, Pick::All)?;
+    let mut keys = rows.iter().filter_map(|row| row["effect_key"].as_str());
+    let Some(key) = keys.find(|key| key.starts_with(CHANGE_PREFIX)) else {
+        return Err(Halt::broken("an approved policy is a stored effect", "none is").in_control());
+    };
     for state in ["failed", "ambiguous"] {
-        w.overwrite(Table::Effects, &marker(&stage), "state", state)?;
+        w.overwrite(Table::Effects, key, "state", state)?;
         w.run(call(case).on(Lane::OTHER))?.is_refused(UNAPPROVED)?;
     }
-    w.overwrite(Table::Effects, &marker(&stage), "state", "committed")?;
+    w.overwrite(Table::Effects, key, "state", "committed")?;
     w.control(call(case).on(Lane::OTHER))
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Does, Errand, Lane, Outcome, World};
 use crate::halt::{Checked, Halt};
 use crate::protocol::{Op, Resolution, Who};
-use crate::scratch::Table;
+use crate::scratch::{Pick, Table};
 
 const OPERATOR: &str = "ctrlrun-verify-operator";
 
@@ -66,6 +66,9 @@ impl<'a> World<'a> {
         let name = table.name();
         self.log("grader", format!("sets {name}.{column} of {id} to {value}"));
         let scratch = self.scratch();
+        if scratch.rows(table, Pick::With(key, id))?.is_empty() {
+            return Err(Halt::error(format!("{name} has no row {id} to edit")));
+        }
         let (id, value) = (scratch.literal(id), scratch.literal(value));
         scratch.edit(&format!("UPDATE {name} SET {column} = {value} WHERE {key} = {id}"))
     }

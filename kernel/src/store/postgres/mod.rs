@@ -201,6 +201,10 @@ impl Store for Postgres {
         result
     }
 
+    fn is_concurrent(&self) -> bool {
+        true
+    }
+
     fn clock(&self) -> Result<Option<Timestamp>, StoreError> {
         let (connection, outcomes) = self.pool.begin("SELECT clock_timestamp()", false)?;
         self.pool.put_back(connection);

@@ -47,6 +47,14 @@ impl Store for Door {
     ) -> Result<(), StoreError> {
         self.inner.scan(table, filter, visit)
     }
+
+    fn is_concurrent(&self) -> bool {
+        self.inner.is_concurrent()
+    }
+
+    fn clock(&self) -> Result<Option<jiff::Timestamp>, StoreError> {
+        self.inner.clock()
+    }
 }
 
 struct Rig {
@@ -70,8 +78,11 @@ fn queue<'a, T>(future: impl Future<Output = Result<T, Error>> + 'a) -> Pending<
 
 impl Rig {
     fn new() -> Self {
-        let (backend, (arrival, arrived), (release, released)) =
-            (Backend::sqlite(), mpsc::channel(), mpsc::channel());
+        Self::on(Backend::sqlite())
+    }
+
+    fn on(backend: Backend) -> Self {
+        let ((arrival, arrived), (release, released)) = (mpsc::channel(), mpsc::channel());
         let door = Door {
             inner: backend.store(),
             batches: Mutex::default(),
@@ -228,4 +239,22 @@ fn a_dropped_call_is_settled_before_the_gate_closes() {
     assert_eq!([state(&gate, "never started"), state(&gate, "started")], ["failed", "ambiguous"]);
     assert_eq!(gate.records().check_chain().unwrap().verified, 2);
     run(&gate, spend(10, "the charge was released")).unwrap();
+}
+
+#[test]
+fn on_postgres_a_large_batch_is_two_transactions_and_the_first_at_each_key_still_wins() {
+    let Some(rig) = Backend::postgres().map(Rig::on) else { return };
+    let keys = (0..40).chain(0..40).map(|key| key.to_string());
+    let mut calls: Vec<_> = rig.grouped(|| keys.map(|key| rig.call(call("pay", &key))).collect());
+
+    assert_eq!(reasons(calls.split_off(40)), [Some(Reason::InProgress); 40]);
+    let sizes = rig.batch_sizes();
+    assert_eq!((sizes.len(), sizes.iter().sum::<usize>()), (2, 40));
+    assert_eq!(reasons(calls), [None; 40]);
+    let records = rig.gate.records();
+    assert_eq!(records.check_chain().unwrap().verified, 80);
+
+    // The gate's clock is far from the server's, which only one of the two may report.
+    let events = records.all::<Event>(&Filter::default()).unwrap();
+    assert_eq!(events.iter().filter(|it| it.kind == EventKind::ClockSkewDetected).count(), 1);
 }
