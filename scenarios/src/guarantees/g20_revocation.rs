@@ -27,7 +27,8 @@ pub fn suite() -> Suite {
             "subject",
             "A signed, unexpired token of a revoked subject is refused, without a trace.",
             subject,
-        ),
+        )
+        .on(&[REPEATABLE]),
         scenario(
             "token-id",
             "So is a token whose `jti` is revoked, and not its subject's others.",
@@ -37,14 +38,17 @@ pub fn suite() -> Suite {
             "every-event",
             "Each revoking event counts, in each form, among lines that do not parse.",
             every_event,
-        ),
+        )
+        .on(&[REPEATABLE]),
         scenario(
             "only-the-subject",
             "A revocation names an issuer's subject, never an agent.",
             only_the_subject,
         ),
-        scenario("never-admits", "A feed can refuse, and never admit.", never_admits),
-        scenario("feed-lost", "Emptying or removing the feed admits nobody again.", feed_lost),
+        scenario("never-admits", "A feed can refuse, and never admit.", never_admits)
+            .on(&[REPEATABLE]),
+        scenario("feed-lost", "Emptying or removing the feed admits nobody again.", feed_lost)
+            .on(&[REPEATABLE]),
         scenario(
             "expired-principal",
             "An expired principal is refused too, and that does leave a receipt.",
@@ -52,7 +56,6 @@ pub fn suite() -> Suite {
         )
         .with(&[Can::Identity]),
     ];
-    let scenarios = scenarios.map(|scenario| scenario.on(&[REPEATABLE]));
     Suite::new(G20, Applies::Always, &[Can::Policy, Can::Revocation], scenarios)
 }
 
