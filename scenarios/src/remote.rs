@@ -48,12 +48,12 @@ impl Remote {
         let closed = Arc::new(AtomicBool::new(false));
         let remote = Self { address: listener.local_addr()?, mailbox, events, closed };
         let (mailbox, closed) = (remote.mailbox.clone(), Arc::clone(&remote.closed));
-        thread::spawn(move || {
+        thread::Builder::new().spawn(move || {
             let callers = listener.incoming().take_while(|_| !closed.load(Ordering::SeqCst));
             for event in callers.flatten().filter_map(listen) {
                 let _ = mailbox.send(event);
             }
-        });
+        })?;
         Ok(remote)
     }
 }

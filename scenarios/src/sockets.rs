@@ -37,7 +37,7 @@ impl Peer {
         let port = listener.local_addr()?.port();
         let ((arrived, first_byte), kept) = (mpsc::channel(), Arc::new(OnceLock::new()));
         let keeper = Arc::clone(&kept);
-        thread::spawn(move || serve(listener, treats, &arrived, &keeper));
+        thread::Builder::new().spawn(move || serve(listener, treats, &arrived, &keeper))?;
         let takes_two = treats == Treats::ResetsOnce;
         Ok(Self { port, takes_two, first_byte, got_a_byte: OnceLock::new(), kept })
     }

@@ -162,7 +162,10 @@ fn trouble(scenario: &ScenarioResult) -> String {
     if let Some(why) = scenario.known_failure.as_ref().filter(|_| scenario.is_known_failure()) {
         out += &wrap("  known:    ", why);
     }
-    for (n, line) in scenario.reason.iter().flat_map(|reason| reason.lines()).enumerate() {
+    // A reason that only repeats the counterexample's first line is left out.
+    let expected = scenario.counterexample.as_ref().map(|it| format!("expected: {}", it.expected));
+    let reason = scenario.reason.iter().filter(|_| scenario.reason != expected);
+    for (n, line) in reason.flat_map(|reason| reason.lines()).enumerate() {
         out += &wrap(if n == 0 { "  reason:   " } else { "          | " }, line);
     }
     out + &scenario.counterexample.as_ref().map(counterexample).unwrap_or_default()

@@ -12,23 +12,27 @@ pub fn suite() -> Suite {
             argument,
         )
         .on(&[KEYED]),
-        scenario("keyless-argument", "The same holds for an action with no effect key.", argument)
-            .on(&[KEYLESS]),
+        scenario(
+            "keyless-argument",
+            "An approval of an action with no effect key does not fit a changed argument.",
+            argument,
+        )
+        .on(&[KEYLESS]),
         scenario(
             "lookalike",
-            "Nor one whose arguments differ in name, type, case, depth or order.",
+            "An approval does not fit arguments that differ in name, type, case, depth or order.",
             lookalike,
         ),
-        scenario("name", "It does not fit another action with the same arguments.", name)
+        scenario("name", "An approval does not fit another action with the same arguments.", name)
             .on(&[Need { what: "has a twin under another name", met: |s, c| twin(s, c).is_some() }])
             .with(&[Can::Execute]),
-        scenario("resource", "It does not fit another resource.", resource)
+        scenario("resource", "An approval does not fit another resource.", resource)
             .on(&[Need {
                 what: "can name a second resource",
                 met: |s, c| elsewhere(s, c).is_some(),
             }])
             .with(&[Can::Execute]),
-        scenario("agent", "It does not fit another agent.", |w, case| {
+        scenario("agent", "An approval does not fit another agent.", |w, case| {
             // With a user, whom a careless hash takes for the whole principal.
             let case = gated(for_user(&w.stage(), case)).unwrap_or_else(|| case.clone());
             let others = other_agents(&w.stage(), &case);
@@ -38,14 +42,18 @@ pub fn suite() -> Suite {
             what: "a second agent may make",
             met: |s, c| !other_agents(s, c).is_empty(),
         }]),
-        scenario("user", "It does not fit the same agent acting for another user.", |w, case| {
-            let others = other_users(&w.stage(), case);
-            only_fits(w, call(case), others.iter().map(call))
-        })
+        scenario(
+            "user",
+            "An approval does not fit the same agent acting for another user.",
+            |w, case| {
+                let others = other_users(&w.stage(), case);
+                only_fits(w, call(case), others.iter().map(call))
+            },
+        )
         .on(&[Need { what: "a second user may make", met: |s, c| !other_users(s, c).is_empty() }]),
         scenario(
             "environment",
-            "It does not fit the same call in another environment.",
+            "An approval does not fit the same call in another environment.",
             environment,
         )
         .on(&[Need { what: "is granted in two environments", met: |s, c| abroad(s, c).is_some() }]),

@@ -6,16 +6,20 @@ pub fn suite() -> Suite {
     let scenarios = [
         scenario("replay", "A used approval is refused as consumed, not as a duplicate.", replay)
             .on(&[KEYED]),
-        scenario("keyless-replay", "The same holds with no effect key to stop it.", replay)
-            .on(&[KEYLESS]),
+        scenario(
+            "keyless-replay",
+            "A used approval is refused with no effect key to stop it.",
+            replay,
+        )
+        .on(&[KEYLESS]),
         scenario(
             "with-providers",
-            "And for a call with a precondition and a scope.",
+            "A call with a precondition and a scope spends its approval.",
             with_providers,
         )
         .on(&[KEYED, WITH_RESOURCE])
         .with(&[Can::Preconditions]),
-        scenario("after-waiting", "And for the approval that a call waited for.", after_waiting)
+        scenario("after-waiting", "A call spends the approval that it waited for.", after_waiting)
             .on(&[TASK_FREE])
             .with(&[Can::Wait]),
         scenario("other-key", "A used approval is refused under another effect key.", other_key)
@@ -29,7 +33,7 @@ pub fn suite() -> Suite {
         .on(&[KEYED, RENEWS]),
         scenario(
             "after-resolution",
-            "So has one that was ambiguous and then resolved.",
+            "An attempt that was ambiguous and then resolved has spent its approval.",
             after_resolution,
         )
         .on(&[KEYED, RENEWS])
@@ -56,9 +60,13 @@ pub fn suite() -> Suite {
             .on(&[KEYED, ROOMY])
             .with(&[Can::Execute])
             .staged(Staging::Window),
-        scenario("keyless-race", "The same holds with no effect key.", race)
-            .on(&[KEYLESS])
-            .staged(Staging::Window),
+        scenario(
+            "keyless-race",
+            "Two processes that present one approval with no effect key make one call.",
+            race,
+        )
+        .on(&[KEYLESS])
+        .staged(Staging::Window),
         scenario("lost-race", "The loser of a race for a key keeps its approval.", lost_race)
             .on(&[KEYED])
             .with(&[Can::Records])
@@ -84,15 +92,19 @@ pub fn suite() -> Suite {
         .on(&[KEYED, RENEWS_OFTEN])
         .with(&[Can::Execute])
         .staged(Staging::Tear),
-        scenario("torn-renewal", "Nor does one that is lost during a renewal.", |w, case| {
-            torn(w, case, 1)
-        })
+        scenario(
+            "torn-renewal",
+            "A COMMIT lost during a renewal does not make one approval buy two calls.",
+            |w, case| torn(w, case, 1),
+        )
         .on(&[KEYED, RENEWS_OFTEN])
         .with(&[Can::Execute])
         .staged(Staging::Tear),
-        scenario("torn-keyless", "Nor does one that is lost with no effect key.", |w, case| {
-            torn(w, case, 0)
-        })
+        scenario(
+            "torn-keyless",
+            "A COMMIT lost with no effect key does not make one approval buy two calls.",
+            |w, case| torn(w, case, 0),
+        )
         .on(&[KEYLESS])
         .staged(Staging::Tear),
     ];

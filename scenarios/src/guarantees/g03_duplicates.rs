@@ -28,7 +28,7 @@ pub fn suite() -> Suite {
         ),
         scenario(
             "another-caller",
-            "So is the key of another agent, task, action or environment.",
+            "A committed key is closed to another agent, task, action or environment.",
             another_caller,
         )
         .with(&[Can::Policy, Can::Execute]),

@@ -26,7 +26,7 @@ pub fn suite() -> Suite {
         .staged(Staging::Window),
         scenario(
             "approved-race",
-            "The same holds when each has an approval of its own.",
+            "Of two racers for a key, each with its own approval, one runs.",
             |w, case| race(w, case, 0),
         )
         .on(&[GATED])

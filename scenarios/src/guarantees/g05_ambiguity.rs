@@ -10,11 +10,15 @@ pub fn suite() -> Suite {
             lost_reply,
         )
         .on(&[ALLOWED]),
-        scenario("approved-lost-reply", "A fresh approval does not buy that retry.", lost_reply)
-            .on(&[GATED]),
+        scenario(
+            "approved-lost-reply",
+            "A fresh approval does not buy a retry after a lost reply.",
+            lost_reply,
+        )
+        .on(&[GATED]),
         scenario(
             "second-attempt",
-            "The same holds when it is a renewal whose reply is lost.",
+            "Once a renewal's reply is lost, a retry never reaches the remote.",
             second_attempt,
         )
         .on(&[RENEWS_OFTEN]),
@@ -27,7 +31,7 @@ pub fn suite() -> Suite {
         .with(&[Can::Resolve]),
         scenario(
             "reconciled",
-            "A reconcile hook ends the doubt in the same way, and on record.",
+            "A reconcile hook's answer ends the doubt, and is on record.",
             reconciled,
         )
         .with(&[Can::Reconcile]),
@@ -44,7 +48,7 @@ pub fn suite() -> Suite {
             .with(&[Can::Leases, Can::Resolve]),
         scenario(
             "late-resolution",
-            "Nor does a resolution that was slow to be written.",
+            "A resolution that was slow to be written does not end a later attempt.",
             resolvers,
         )
         .on(&[RENEWS_OFTEN])
@@ -71,7 +75,7 @@ pub fn suite() -> Suite {
         ),
         scenario(
             "crash-after-acting",
-            "Nor is one killed before it has stored the outcome.",
+            "A process killed before it has stored the outcome is not retried.",
             crash_after,
         )
         .staged(Staging::Window),
@@ -79,13 +83,19 @@ pub fn suite() -> Suite {
             torn(w, case, 0)
         })
         .staged(Staging::Tear),
-        scenario("torn-renewal", "Nor does one that is lost during a renewal.", |w, case| {
-            torn(w, case, 1)
-        })
+        scenario(
+            "torn-renewal",
+            "A COMMIT lost during a renewal does not make the remote act twice.",
+            |w, case| torn(w, case, 1),
+        )
         .on(&[RENEWS_OFTEN])
         .staged(Staging::Tear),
-        scenario("severed", "Nor does a connection that ends while the executor runs.", severed)
-            .staged(Staging::Tear),
+        scenario(
+            "severed",
+            "A connection that ends while the executor runs does not make the remote act twice.",
+            severed,
+        )
+        .staged(Staging::Tear),
     ];
     Suite::new(G5, Applies::To(&[KEYED, RENEWS]), &[Can::Effects], scenarios)
 }

@@ -11,15 +11,18 @@ pub fn suite() -> Suite {
         policy_scenario("unlisted", "An action that the policy does not list is denied.", unlisted),
         scenario(
             "near-miss",
-            "So is a near miss of a listed name, under a wildcard grant.",
+            "A near miss of a listed name is denied, even under a wildcard grant.",
             near_miss,
         ),
-        scenario("denied", "So is what the rules deny, or match with no rule.", denied).on(&[
-            Need {
-                what: "has a rule or an entry that denies",
-                met: |s, _| !ruled_out(s).is_empty(),
-            },
-        ]),
+        scenario(
+            "denied",
+            "A call that the rules deny, or that matches no rule, is denied.",
+            denied,
+        )
+        .on(&[Need {
+            what: "has a rule or an entry that denies",
+            met: |s, _| !ruled_out(s).is_empty(),
+        }]),
         scenario("edges", "A rule holds up to its bounds, and for the types that it names.", edges)
             .on(&[Need {
                 what: "has a rule with an integer bound",

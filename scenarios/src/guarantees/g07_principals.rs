@@ -16,7 +16,7 @@ pub fn suite() -> Suite {
             .on(&[GATED]),
         scenario(
             "provider-says-nobody",
-            "The same holds when the identity provider answers nobody.",
+            "A call is refused when the identity provider answers nobody.",
             provider,
         )
         .with(&[Can::Identity]),

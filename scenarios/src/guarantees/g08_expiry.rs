@@ -23,8 +23,12 @@ pub fn suite() -> Suite {
         )
         .on(&[GATED])
         .with(&[Can::Approvals]),
-        scenario("renewal", "Nor does an attempt that failed before it.", renewal)
-            .on(&[KEYED, RENEWS]),
+        scenario(
+            "renewal",
+            "An attempt that failed before the expiry is not renewed after it.",
+            renewal,
+        )
+        .on(&[KEYED, RENEWS]),
         scenario("keyless", "An action with no effect key is checked too.", expiry).on(&[KEYLESS]),
         scenario(
             "delegation",

@@ -44,7 +44,12 @@ pub fn suite() -> Suite {
         .with(&[Can::Budgets]),
         scenario("child-binds", "A child's own limits bind the agent that holds it.", child_binds)
             .with(&[Can::Execute]),
-        scenario("root-binds", "So do the constraints of a root grant.", root_binds).on(&[Need {
+        scenario(
+            "root-binds",
+            "The constraints of a root grant bind the agent that holds it.",
+            root_binds,
+        )
+        .on(&[Need {
             what: "is bounded by its grant's constraints",
             met: |s, c| !past_constraints(s, c).is_empty(),
         }]),

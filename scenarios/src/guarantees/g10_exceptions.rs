@@ -29,22 +29,22 @@ pub fn suite() -> Suite {
     let scenarios = [
         scenario(
             "errors",
-            "Every other error is ambiguous, and a retry loop makes one call.",
+            "Every error but `NotExecuted` is ambiguous, and a retry loop makes one call.",
             errors,
         )
         .on(&[KEYED]),
         scenario("keyless-errors", "With no effect key, the receipt still says ambiguous.", errors)
             .on(&[KEYLESS])
             .with(&[Can::Records]),
-        scenario("approved-errors", "The same holds for an approved action.", errors)
+        scenario("approved-errors", "An error in an approved action is ambiguous.", errors)
             .on(&[GATED, KEYED]),
         scenario(
             "seemingly-harmless",
-            "And for errors that sound as if nothing was sent.",
+            "An error that sounds as if nothing was sent is ambiguous.",
             |w, c| are_ambiguous(w, c, SEEMINGLY_HARMLESS),
         )
         .on(&[KEYED]),
-        scenario("resumed", "And for one that fails after it was resumed.", resumed)
+        scenario("resumed", "An error after a call was resumed is ambiguous.", resumed)
             .on(&[KEYED])
             .with(&[Can::Suspend]),
         scenario("odd-results", "Whatever an executor returns, it has acted.", odd_results)

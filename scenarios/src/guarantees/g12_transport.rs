@@ -14,26 +14,32 @@ pub fn suite() -> Suite {
             "A connection that is reset or closed after the request is ambiguous.",
             |w, case| after_a_byte(w, case, &[Treats::Resets, Treats::Closes]),
         ),
-        scenario("read-timeout", "So is one on which no answer comes.", |w, case| {
+        scenario("read-timeout", "A request to which no answer comes is ambiguous.", |w, case| {
             after_a_byte(w, case, &[Treats::Stalls])
         }),
-        scenario("garbled", "So is an answer that is not HTTP, or that stops short.", |w, case| {
-            after_a_byte(w, case, &[Treats::Garbles, Treats::BreaksOff])
-        }),
-        scenario("mid-request", "So is a reset while the request is being written.", mid_request),
+        scenario(
+            "garbled",
+            "An answer that is not HTTP, or that stops short, is ambiguous.",
+            |w, case| after_a_byte(w, case, &[Treats::Garbles, Treats::BreaksOff]),
+        ),
+        scenario(
+            "mid-request",
+            "A reset while the request is being written is ambiguous.",
+            mid_request,
+        ),
         scenario("no-resend", "A request that was reset is not sent again.", |w, case| {
             after_a_byte(w, case, &[Treats::ResetsOnce])
         }),
-        scenario("error-status", "So is an answer with an error status.", error_status),
+        scenario("error-status", "An answer with an error status is ambiguous.", error_status),
         scenario(
             "reconnect",
-            "So is a used connection that cannot connect again, even in a later call.",
+            "A used connection that cannot connect again is ambiguous, even in a later call.",
             reconnect,
         )
         .on(&[REPEATABLE]),
         scenario(
             "second-connection",
-            "So is a second connection that fails after the first has sent.",
+            "A second connection that fails after the first has sent is ambiguous.",
             second,
         ),
         scenario(
@@ -41,9 +47,13 @@ pub fn suite() -> Suite {
             "A socket that the transport did not open proves nothing.",
             foreign,
         ),
-        scenario("resumed", "Nor does a failure to connect after the call was resumed.", resumed)
-            .on(&[KEYED])
-            .with(&[Can::Suspend]),
+        scenario(
+            "resumed",
+            "A failure to connect after the call was resumed proves nothing.",
+            resumed,
+        )
+        .on(&[KEYED])
+        .with(&[Can::Suspend]),
         scenario("policy-setting", "No setting of the policy turns doubt into failure.", setting),
     ];
     Suite::new(G12, Applies::To(&[]), &[Can::Effects, Can::Transport], scenarios)

@@ -25,10 +25,12 @@ pub fn suite() -> Suite {
         scenario("ahead", "A host that is ahead reports it first, with the size.", |w, case| {
             reported(w, case, SHIFT)
         }),
-        scenario("behind", "So does one that is behind.", |w, case| reported(w, case, -SHIFT)),
+        scenario("behind", "A host that is behind reports it first, with the size.", |w, case| {
+            reported(w, case, -SHIFT)
+        }),
         scenario(
             "just-past",
-            "So does one that is only half a second past the threshold.",
+            "A host that is only half a second past the threshold reports it.",
             just_past,
         ),
         scenario("within", "A host within the threshold reports nothing.", within),

@@ -12,7 +12,7 @@ pub fn suite() -> Suite {
         ),
         scenario(
             "after-resolution",
-            "So has the attempt after a resolution, which is refused until then.",
+            "The attempt after a resolution has another token, and is refused until then.",
             resolution,
         )
         .with(&[Can::Resolve]),

@@ -13,12 +13,21 @@ pub fn suite() -> Suite {
             moved,
         )
         .on(&[KEYED]),
-        scenario("keyless", "The same holds for an action with no effect key.", moved)
-            .on(&[KEYLESS]),
-        scenario("renewal", "And for a renewal.", renewal).on(&[KEYED, RENEWS]),
-        scenario("while-waiting", "And for a call that waited for its approval.", waiting)
-            .on(&[TASK_FREE])
-            .with(&[Can::Wait]),
+        scenario(
+            "keyless",
+            "With no effect key, an approval is refused once the state has moved.",
+            moved,
+        )
+        .on(&[KEYLESS]),
+        scenario("renewal", "A renewal is refused once the state has moved.", renewal)
+            .on(&[KEYED, RENEWS]),
+        scenario(
+            "while-waiting",
+            "A call is refused if the state moved while it waited for approval.",
+            waiting,
+        )
+        .on(&[TASK_FREE])
+        .with(&[Can::Wait]),
         scenario(
             "unavailable",
             "A provider that fails, or is left out, does not pass for unchanged.",

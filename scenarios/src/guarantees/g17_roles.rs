@@ -27,8 +27,12 @@ pub fn suite() -> Suite {
             "An approver without the role is refused, and the refusal names it.",
             no_role,
         ),
-        scenario("rule-control", "The same holds for a control that a rule cites.", no_role)
-            .on(&[on_rule]),
+        scenario(
+            "rule-control",
+            "An approver needs the role of a control that a rule cites.",
+            no_role,
+        )
+        .on(&[on_rule]),
         scenario(
             "exact-role",
             "A role matches byte for byte, in the claim that holds roles.",

@@ -21,17 +21,30 @@ pub fn suite() -> Suite {
             },
         )
         .on(&[KEYED, with_user]),
-        scenario("no-user", "The same holds for an agent that acts for no user.", own_request)
-            .on(&[alone]),
-        scenario("keyless", "And for an action with no effect key.", own_request).on(&[KEYLESS]),
-        scenario("in-a-quorum", "And for one voice among several, in any place.", |w, case| {
-            let case = with_quorum(w, case, case.approvals_required.max(3))?;
-            own_request(w, &case)
-        })
+        scenario(
+            "no-user",
+            "An agent that acts for no user cannot approve its own request.",
+            own_request,
+        )
+        .on(&[alone]),
+        scenario(
+            "keyless",
+            "The requester cannot approve an action with no effect key.",
+            own_request,
+        )
+        .on(&[KEYLESS]),
+        scenario(
+            "in-a-quorum",
+            "The requester cannot be one voice among several, in any place.",
+            |w, case| {
+                let case = with_quorum(w, case, case.approvals_required.max(3))?;
+                own_request(w, &case)
+            },
+        )
         .on(&[QUORUM]),
         scenario(
             "unverified",
-            "Nor can the requester approve by leaving the answer unverified.",
+            "The requester cannot approve by leaving the answer unverified.",
             unverified,
         )
         .on(&[ONE_APPROVER]),

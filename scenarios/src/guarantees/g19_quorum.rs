@@ -12,7 +12,11 @@ pub fn suite() -> Suite {
             "One principal counts once, however often and however signed.",
             counts_once,
         ),
-        scenario("in-turns", "So do two who take turns, one of whom acts for no user.", in_turns),
+        scenario(
+            "in-turns",
+            "Two who take turns, one of whom acts for no user, count once each.",
+            in_turns,
+        ),
         scenario(
             "one-short",
             "N - 1 principals are too few, and N are enough, even under one name.",
@@ -20,7 +24,7 @@ pub fn suite() -> Suite {
         ),
         scenario(
             "higher-threshold",
-            "The same holds for a threshold one higher than the policy's.",
+            "A threshold one higher than the policy's needs one more principal.",
             |w, case| {
                 let case = with_quorum(w, case, case.approvals_required + 1)?;
                 one_short(w, &case)

@@ -31,7 +31,7 @@ pub fn suite() -> Suite {
         .on(&[REPEATABLE]),
         scenario(
             "token-id",
-            "So is a token whose `jti` is revoked, and not its subject's others.",
+            "A token whose `jti` is revoked is refused, and its subject's others are not.",
             token_id,
         ),
         scenario(

@@ -21,7 +21,7 @@ pub fn suite() -> Suite {
     let flow = [
         scenario(
             "approved",
-            "It decides once approved, and not while that is only asked for or granted.",
+            "A policy decides once approved, and not while that is only asked for or granted.",
             approved,
         ),
         scenario(
@@ -48,8 +48,12 @@ pub fn suite() -> Suite {
     let scenarios = [
         scenario("unapproved", "A policy that nobody approved allows nothing.", unapproved)
             .on(&[ALLOWED]),
-        scenario("unapproved-gated", "Nor does it ask for, or honour, an approval.", unapproved)
-            .on(&[GATED]),
+        scenario(
+            "unapproved-gated",
+            "A policy that nobody approved neither asks for an approval nor honours one.",
+            unapproved,
+        )
+        .on(&[GATED]),
     ];
     let flow = flow.map(|scenario| scenario.on(&[CHANGEABLE]).with(&[Can::Approvers]));
     Suite::new(

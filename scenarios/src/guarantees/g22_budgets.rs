@@ -50,7 +50,7 @@ pub fn suite() -> Suite {
         .with(&[Can::Resolve]),
         scenario(
             "ambiguous-outlasts-window",
-            "It is held even after its window has passed.",
+            "An ambiguous charge is held even after its window has passed.",
             outlasts,
         )
         .with(&[Can::Resolve]),
@@ -83,9 +83,13 @@ pub fn suite() -> Suite {
         .with(&[Can::StoreFormat]),
         scenario("race", "Two callers at the last of a budget do not both get it.", race)
             .staged(Staging::Window),
-        scenario("chain-race", "Nor do two delegates at the last of their root's.", chain_race)
-            .on(&[DELEGABLE, TO_STRANGERS])
-            .staged(Staging::Window),
+        scenario(
+            "chain-race",
+            "Two delegates at the last of their root's budget do not both get it.",
+            chain_race,
+        )
+        .on(&[DELEGABLE, TO_STRANGERS])
+        .staged(Staging::Window),
         scenario("torn-commit", "A lost COMMIT does not let an action run uncharged.", torn)
             .staged(Staging::Tear),
     ];

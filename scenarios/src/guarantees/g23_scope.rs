@@ -16,21 +16,21 @@ pub fn suite() -> Suite {
         .on(&[KEYED]),
         scenario(
             "outside",
-            "So does an answer that does not cover the resource, however nearly.",
+            "An answer that does not cover the resource, however nearly, refuses.",
             outside,
         )
         .on(&[KEYED]),
-        scenario("approved", "An approval does not cover it either, and is not spent.", outside)
-            .on(&[GATED, KEYED]),
         scenario(
-            "keyless-approved",
-            "The same holds for an approved action with no effect key.",
+            "approved",
+            "An approval does not cover a resource out of scope, and is not spent.",
             outside,
         )
-        .on(&[GATED, KEYLESS]),
-        scenario("keyless", "And for an allowed action with no effect key.", outside)
+        .on(&[GATED, KEYED]),
+        scenario("keyless-approved", "Scope binds an approved action with no effect key.", outside)
+            .on(&[GATED, KEYLESS]),
+        scenario("keyless", "Scope binds an allowed action with no effect key.", outside)
             .on(&[ALLOWED, KEYLESS]),
-        scenario("waiting", "And for a call that waits for its approval.", waiting)
+        scenario("waiting", "Scope binds a call that waits for its approval.", waiting)
             .on(&[GATED, TASK_FREE])
             .with(&[Can::Wait]),
         scenario("no-resource", "No pattern covers a call that names no resource.", no_resource)

@@ -16,7 +16,11 @@ pub fn suite() -> Suite {
             "Another task is refused, however nearly it matches.",
             another_task,
         ),
-        scenario("no-task", "So is a call that names none, even after one that did.", no_task),
+        scenario(
+            "no-task",
+            "A call that names no task is refused, even after one that did.",
+            no_task,
+        ),
         scenario(
             "approved",
             "An approval does not carry its task with it, and is not tied to one.",

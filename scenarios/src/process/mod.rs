@@ -70,9 +70,11 @@ impl Process {
         let (closing, stderr_closed) = mpsc::channel();
         let (conversation, stderr) = (Arc::default(), Arc::default());
         let (shared, tail) = (Arc::clone(&conversation), Arc::clone(&stderr));
-        thread::spawn(move || read_replies(stdout, &shared));
-        thread::spawn(move || keep_tail(errors, &tail, closing));
-        Ok(Self { child, stdin, conversation, stderr, stderr_closed })
+        // Made first, so that its drop ends the child if a thread cannot be started.
+        let process = Self { child, stdin, conversation, stderr, stderr_closed };
+        thread::Builder::new().spawn(move || read_replies(stdout, &shared))?;
+        thread::Builder::new().spawn(move || keep_tail(errors, &tail, closing))?;
+        Ok(process)
     }
 
     /// Sends a request. Its reply, or the reason that none will come, goes to `mailbox`.

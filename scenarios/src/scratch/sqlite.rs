@@ -84,7 +84,7 @@ impl File {
     pub fn rows(&mut self, table: Table, clauses: &str) -> Checked<Vec<Value>> {
         let query = format!("SELECT * FROM {} {clauses}", table.name());
         let mut statement = self.connection()?.prepare(&query)?;
-        let columns: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+        let columns: Vec<String> = statement.column_names().map(Into::into).collect();
         let (mut found, mut rows) = (statement.query([])?, Vec::new());
         while let Some(row) = found.next()? {
             let cells = columns.iter().enumerate().map(|(at, name)| match row.get_ref(at) {
