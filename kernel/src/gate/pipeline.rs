@@ -122,7 +122,8 @@ impl Gate {
         }
         proposal.key.iter().try_for_each(|key| check_key(key, origin))?;
         if let Some(entry) = proposal.entry() {
-            entry.warn_of_skipped_rules(&proposal.action.arguments, proposal.ruling().reason);
+            let skipped = entry.skipped_rules(&proposal.action.arguments, proposal.ruling().reason);
+            skipped.iter().for_each(|warning| tracing::warn!("{warning}"));
         }
         Ok((Arc::new(proposal), terms))
     }

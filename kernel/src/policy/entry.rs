@@ -158,8 +158,13 @@ impl Entry {
         }
     }
 
-    /// Logs each rule that `reason` passed over because an argument was absent or no integer.
-    pub fn warn_of_skipped_rules(&self, arguments: &Map<String, Value>, reason: PolicyReason) {
+    /// A warning for each rule that `reason` passed over because an argument was absent or no integer.
+    pub fn skipped_rules(
+        &self,
+        arguments: &Map<String, Value>,
+        reason: PolicyReason,
+    ) -> Vec<String> {
+        let mut warnings = Vec::new();
         for rule in self.rules.iter().take_while(|rule| rule.reason != reason) {
             let tests = rule.when.iter().filter(|condition| condition.argument != DATA_SCOPE);
             for Condition { argument, op, .. } in tests {
@@ -168,13 +173,11 @@ impl Entry {
                     Some(value) if op.is_numeric() && !value.is_number() => "not an integer",
                     Some(_) => continue,
                 };
-                tracing::warn!(
-                    "{} of {:?} cannot match: {argument:?} is {fault}",
-                    rule.reason,
-                    self.name
-                );
+                let (rule, name) = (rule.reason, &self.name);
+                warnings.push(format!("{rule} of {name:?} cannot match: {argument:?} is {fault}"));
             }
         }
+        warnings
     }
 
     /// The labels of the arguments that are present.

@@ -10,11 +10,15 @@ use serde_json::{Map, Value, json};
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 fn policy(limit: u32) -> Policy {
+    policy_to_depth(limit, 3)
+}
+
+fn policy_to_depth(limit: u32, depth: u32) -> Policy {
     let grant = json!({"id": "root", "subject": {"agent": "lead"}});
     let mut grant = grant.as_object().unwrap().clone();
     grant.extend(child("lead", limit).to_json().as_object().unwrap().clone());
-    let document =
-        json!({"schema": "ctrlrun.policy/v7", "actions": {}, "authority": {"grants": [grant]}});
+    let authority = json!({"grants": [grant], "max_delegation_depth": depth});
+    let document = json!({"schema": "ctrlrun.policy/v7", "actions": {}, "authority": authority});
     Policy::from_yaml(&document.to_string()).unwrap()
 }
 
@@ -65,7 +69,26 @@ fn a_changed_row_takes_effect_at_once() {
 
     all.remove(&one.id);
     assert_eq!(reason("lead", &all), AuthorityReason::Grant);
+    assert_eq!(reason("one", &all), AuthorityReason::NoAuthority);
     assert_eq!(reason("two", &all), AuthorityReason::Escalation);
+
+    all.insert(one.clone());
+    all.remove(&one.id);
+    assert_eq!(reason("one", &all), AuthorityReason::NoAuthority);
+}
+
+#[test]
+fn a_walk_ends_at_the_depth_that_the_policy_allows() {
+    let (deep, shallow) = (policy(100), policy_to_depth(100, 2));
+    let (mut all, [_, two]) = chain(&deep);
+    let by = Principal::new("two");
+    let three = deep.authority().unwrap().delegate(&two.id, &child("x", 1), &by, "api", &all, NOW);
+    let three = three.unwrap();
+    all.insert(three.clone());
+
+    let walked = shallow.authority().unwrap().chain(&three.id, &all).unwrap().unwrap();
+    assert_eq!(walked.ancestors().map(|(id, _)| id).collect::<Vec<_>>(), [two.id]);
+    assert_eq!(ask(&shallow, "x", Task::Is(Some("t")), &all).reason, AuthorityReason::Escalation);
 }
 
 #[test]

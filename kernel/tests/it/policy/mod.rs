@@ -1,5 +1,6 @@
 //! Policies, authority and the hashes over them.
 
+mod decisions;
 mod delegations;
 mod loading;
 mod properties;
