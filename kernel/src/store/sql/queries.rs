@@ -167,6 +167,7 @@ pub struct Load<'a> {
     pub sql: &'static str,
     pub arguments: Arguments<'a>,
     /// The table whose rows it returns, if they are whole rows.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub table: Option<Layout>,
     pub keep: fn(&mut Snapshot, &dyn Columns) -> Result<(), StoreError>,
 }

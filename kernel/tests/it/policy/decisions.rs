@@ -24,9 +24,9 @@ fn arguments(json: &str) -> Map<String, Value> {
 
 #[test]
 fn minus_zero_is_zero_at_any_depth() {
-    let entry = entry(&["n_eq: [{a: 0}]"]);
-    assert_eq!(entry.decide(&arguments(r#"{"n": [{"a": -0}]}"#)).decision, Decision::Allow);
-    assert_eq!(entry.decide(&arguments(r#"{"n": [{"a": -1}]}"#)).decision, Decision::Approve);
+    let entry = entry(&["n_eq: {a: [0]}"]);
+    assert_eq!(entry.decide(&arguments(r#"{"n": {"a": [-0]}}"#)).decision, Decision::Allow);
+    assert_eq!(entry.decide(&arguments(r#"{"n": {"a": [-1]}}"#)).decision, Decision::Approve);
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn a_rule_that_could_not_be_tried_is_warned_of() {
 
 #[test]
 fn an_operand_that_yaml_reads_otherwise_than_people_is_noted() {
-    let entry = entry(&["n_eq: [NO, False, true, 10, 0, 0x1f, 010, {at: 1:30}, 'off']"]);
+    let entry = entry(&["n_eq: {a: [NO, False, true, 10, 0, 0x1f, 010, 1:30, 'off']}"]);
     let surprises = entry.rules[0].when[0].surprises.iter();
     let surprises: Vec<_> = surprises.map(|it| format!("{} is {}", it.written, it.value)).collect();
     assert_eq!(surprises, ["NO is false", "010 is 8", "1:30 is 90"]);
