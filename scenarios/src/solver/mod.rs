@@ -1,8 +1,8 @@
 //! Finds the inputs that a scenario needs in a policy that it has never seen.
 //!
-//! For one rule and one grant, what must hold of the arguments is a formula ([`puzzle`]) whose atoms
+//! For one rule and one grant, what must hold of the arguments is a formula (`puzzle`) whose atoms
 //! each test one argument. Those tests cut an argument's values into a few classes, so one value
-//! from each ([`values`]) is all that a complete search ([`formula`]) has to try. Every answer is
+//! from each (`values`) is all that a complete search (`formula`) has to try. Every answer is
 //! then confirmed by the rules that the kernel itself runs.
 
 mod cases;
