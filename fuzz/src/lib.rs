@@ -1,6 +1,6 @@
 //! One function for each parser. Each panics if its input breaks the parser or one of its laws.
 //!
-//! libFuzzer drives them from `fuzz_targets/`, and `verify/tests/it/fuzz.rs` from a fixed seed.
+//! libFuzzer drives them from `examples/`, and `verify/tests/it/fuzz.rs` from a fixed seed.
 
 use std::fs;
 

@@ -5,6 +5,7 @@ mod audit;
 mod bench;
 mod check;
 mod fuzz;
+mod install;
 mod interop;
 mod operator;
 mod reports;
