@@ -6,6 +6,7 @@ use std::sync::{Mutex, OnceLock, mpsc};
 
 use ctrlrun_reports::ChainHead;
 
+use crate::findings::{Findings, Rule};
 use crate::groups::{Groups, lock, on_each_core};
 use crate::revisions::Revisions;
 use crate::rules::delegations::Delegations;
@@ -13,7 +14,6 @@ use crate::rules::erasure::Outcomes;
 use crate::rules::retention::Retention;
 use crate::rules::{actions, approvals, budgets, chain, effects, scopes};
 use crate::source::rows::{Batch, Flaw};
-use crate::tally::{Rule, Tally};
 use crate::words::Time;
 use crate::{Audit, AuditError, intake};
 
@@ -22,7 +22,7 @@ pub struct Case<'a> {
     /// Receipts alone, without the other tables.
     pub is_export: bool,
     pub now: Time,
-    pub tally: Tally,
+    pub findings: Findings,
     pub revisions: Revisions<'a>,
     pub delegations: Delegations,
     pub retention: Retention,
@@ -45,7 +45,7 @@ impl<'a> Case<'a> {
             audit,
             is_export,
             now,
-            tally: Tally::default(),
+            findings: Findings::default(),
             revisions: Revisions::new(&audit.policies),
             delegations: Delegations::default(),
             retention: Retention::default(),
@@ -110,6 +110,6 @@ impl<'a> Case<'a> {
 }
 
 /// Reports a row that cannot be read as what it should be.
-pub fn malformed(tally: &Tally, row: &dyn Display, Flaw(flaw): Flaw) {
-    tally.violation(Rule::Malformed, 0, &[row], format!("{row} cannot be read: {flaw}"));
+pub fn malformed(findings: &Findings, row: &dyn Display, Flaw(flaw): Flaw) {
+    findings.violation(Rule::Malformed, 0, &[row], format!("{row} cannot be read: {flaw}"));
 }

@@ -17,6 +17,7 @@
 
 mod case;
 mod error;
+mod findings;
 mod groups;
 mod intake;
 mod json;
@@ -26,7 +27,6 @@ mod receipt;
 mod revisions;
 mod rules;
 mod source;
-mod tally;
 mod words;
 
 use std::io::BufRead;
@@ -153,6 +153,6 @@ fn report(case: Case, walked: Walked, started: Timestamp, kind: &str, name: &str
         problems: walked.pin_unchecked.map(unchecked).into_iter().collect(),
         ..AuditReport::default()
     };
-    case.tally.write(&mut report, |guarantee| limits::lacks(guarantee, case.is_export));
+    case.findings.write(&mut report, |guarantee| limits::lacks(guarantee, case.is_export));
     report
 }

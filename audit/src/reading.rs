@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use crate::AuditError;
 use crate::case::{Case, malformed};
+use crate::findings::{Findings, Remark, Rule};
 use crate::source::rows::{Flaw, Row};
 use crate::source::tables::{self, Table};
 use crate::source::{Snapshot, Store};
-use crate::tally::{Remark, Rule, Tally};
 use crate::words::Named;
 
 /// How long a missing receipt is waited for: in a store that shows no sign of life, and in one
@@ -19,7 +19,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub fn read(case: &mut Case, snapshot: &mut dyn Snapshot) -> Result<(), AuditError> {
     check_it_is_a_store(snapshot)?;
-    let Case { tally, delegations, retention, rows, .. } = case;
+    let Case { findings, delegations, retention, rows, .. } = case;
     let mut small = |table: &'static Table, add: &mut dyn FnMut(Row) -> Result<(), Flaw>| {
         if snapshot.columns(table)?.is_empty() {
             return Ok(false);
@@ -28,12 +28,12 @@ pub fn read(case: &mut Case, snapshot: &mut dyn Snapshot) -> Result<(), AuditErr
         snapshot.scan(table, None, &mut |batch| {
             for row in batch.rows() {
                 *count += 1;
-                add(row).unwrap_or_else(|flaw| malformed(tally, &row, flaw));
+                add(row).unwrap_or_else(|flaw| malformed(findings, &row, flaw));
             }
         })?;
         Ok::<_, AuditError>(true)
     };
-    small(tables::MIGRATIONS, &mut |row| migration(tally, row))?;
+    small(tables::MIGRATIONS, &mut |row| migration(findings, row))?;
     small(tables::DELEGATIONS, &mut |row| delegations.add(row))?;
     small(tables::CHECKPOINT, &mut |row| retention.add_checkpoint(row))?;
     small(tables::ANCHORS, &mut |row| retention.add_anchor(row))?;
@@ -44,7 +44,7 @@ pub fn read(case: &mut Case, snapshot: &mut dyn Snapshot) -> Result<(), AuditErr
     for bookkeeping in [tables::MIGRATIONS, tables::HEAD, tables::CHECKPOINT] {
         rows.remove(bookkeeping.name);
     }
-    delegations.judge(tally);
+    delegations.judge(findings);
 
     let (mut present, mut expected_rows) = (Vec::new(), 0_u64);
     for table in tables::BASELINE.into_iter().chain([tables::LEDGER]) {
@@ -55,7 +55,7 @@ pub fn read(case: &mut Case, snapshot: &mut dyn Snapshot) -> Result<(), AuditErr
             }
         } else if table != tables::LEDGER {
             let name = Named("table", table.name);
-            case.tally.violation(Rule::TableMissing, 0, &[&name], format!("the {name} is gone"));
+            case.findings.violation(Rule::TableMissing, 0, &[&name], format!("the {name} is gone"));
         }
     }
     case.take_in(expected_rows, |sink| {
@@ -81,11 +81,11 @@ fn check_it_is_a_store(snapshot: &mut dyn Snapshot) -> Result<(), AuditError> {
     ))
 }
 
-fn migration(tally: &Tally, row: Row) -> Result<(), Flaw> {
+fn migration(findings: &Findings, row: Row) -> Result<(), Flaw> {
     let id: &str = row.get("migration_id")?;
     let number = id.split('_').next().and_then(|number| number.parse().ok());
     if number.is_none_or(|number: u32| number > tables::KNOWN_MIGRATIONS) {
-        tally.note(Remark::NewerFormat, 0, &Named("migration", id));
+        findings.note(Remark::NewerFormat, 0, &Named("migration", id));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use ctrlrun_kernel::Event;
 use ctrlrun_kernel::store::{
     Approval, Continuation, Delegation, Effect, EffectState, Filter, Head, LedgerRow, ReceiptRow,
-    Row, Rules, Snapshot, Span, Store, StoreError, Sum, Table, Tally, Wanted,
+    Row, Rules, Snapshot, Span, Store, StoreError, Sum, SumQuery, Table, Wanted,
 };
 
 #[derive(Default)]
@@ -111,22 +111,22 @@ impl Tables {
                 .cloned()
                 .collect(),
             events: self.events.iter().filter(in_run).cloned().collect(),
-            sums: wanted.tallies.iter().map(|tally| self.sum(tally)).collect(),
+            sums: wanted.tallies.iter().map(|query| self.sum(query)).collect(),
         }
     }
 
-    fn sum(&self, tally: &Tally) -> Sum {
+    fn sum(&self, query: &SumQuery) -> Sum {
         use EffectState::{Ambiguous, Executing, Failed, Reserved};
 
         let mut sum = Sum { last_id: self.ledger.len() as i64, ..Sum::default() };
         for row in self
             .ledger
             .iter()
-            .filter(|row| row.grant_id == tally.grant_id && row.metric == tally.metric)
+            .filter(|row| row.grant_id == query.grant_id && row.metric == query.metric)
         {
             let effect =
                 self.effects.get(&row.effect_key).map(|it| (it.state, it.resolved_by.is_some()));
-            let part = match (tally.rows, row.released_at, effect) {
+            let part = match (query.rows, row.released_at, effect) {
                 (Span::After(id), ..) if row.id > id => &mut sum.amount,
                 (Span::Since(start), None, _) if row.consumed_at >= start => &mut sum.amount,
                 (Span::Since(_), None, Some((Reserved | Executing | Ambiguous, _))) => {

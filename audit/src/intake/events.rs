@@ -1,12 +1,12 @@
 //! What each event is evidence of.
 
 use crate::case::Case;
+use crate::findings::Remark;
 use crate::json::{Document, Json};
 use crate::receipt::Outcome;
 use crate::rules::actions::{self, Stamp};
 use crate::rules::effects::{self, Step};
 use crate::source::rows::{Flaw, Row};
-use crate::tally::Remark;
 use crate::words::Numbered;
 
 /// The types that show only that their action existed.
@@ -75,7 +75,7 @@ pub fn take<'r>(case: &Case, row: Row<'r>, previous: &mut Option<&'r str>) -> Re
             None
         }
         "CLOCK_SKEW_DETECTED" => {
-            case.tally.note(Remark::ClockSkew, stamp.id, &Numbered("event", stamp.id));
+            case.findings.note(Remark::ClockSkew, stamp.id, &Numbered("event", stamp.id));
             None
         }
         other if OTHER_TYPES.contains(&other) => None,

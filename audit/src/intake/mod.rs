@@ -6,6 +6,7 @@ mod receipts;
 use ctrlrun_kernel::Digest;
 
 use crate::case::{Case, malformed};
+use crate::findings::Remark;
 use crate::json::{Document, Json};
 use crate::receipt::{Approver, Outcome, action_hash};
 use crate::rules::actions;
@@ -14,7 +15,6 @@ use crate::rules::budgets::LedgerRow;
 use crate::rules::effects::{self, Effect};
 use crate::source::rows::{Batch, Flaw, Row};
 use crate::source::tables;
-use crate::tally::Remark;
 use crate::words::{Named, Time};
 
 pub fn batch(case: &Case, batch: &Batch) {
@@ -32,7 +32,7 @@ pub fn batch(case: &Case, batch: &Batch) {
             }
         };
         if let Err(flaw) = taken {
-            malformed(&case.tally, &row, flaw);
+            malformed(&case.findings, &row, flaw);
         }
     }
 }
@@ -50,9 +50,9 @@ fn effect(case: &Case, row: Row) -> Result<(), Flaw> {
 
     let name = Named("effect", key);
     match state {
-        Some(Outcome::Ambiguous) => case.tally.note(Remark::Ambiguous, 0, &name),
-        None if lease >= Some(case.now) => case.tally.note(Remark::InFlight, 0, &name),
-        None => case.tally.note(Remark::LapsedLease, 0, &name),
+        Some(Outcome::Ambiguous) => case.findings.note(Remark::Ambiguous, 0, &name),
+        None if lease >= Some(case.now) => case.findings.note(Remark::InFlight, 0, &name),
+        None => case.findings.note(Remark::LapsedLease, 0, &name),
         Some(_) => {}
     }
     case.by_action.add(action, &actions::Fact::Holds(key));
@@ -85,7 +85,7 @@ fn approval(case: &Case, row: Row, scratch: &mut Vec<u8>) -> Result<(), Flaw> {
         required: row.nullable("approvals_required")?.unwrap_or(1),
     };
     if matches!(status, "pending" | "granted") && approval.expires < case.now {
-        case.tally.note(Remark::StaleApproval, 0, &Named("approval", id));
+        case.findings.note(Remark::StaleApproval, 0, &Named("approval", id));
     }
     case.by_approval.add(id, &approvals::Fact::Row(approval));
     Ok(())

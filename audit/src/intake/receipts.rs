@@ -4,12 +4,12 @@ use ctrlrun_kernel::Digest;
 use ctrlrun_reports::GuaranteeId;
 
 use crate::case::{Case, malformed};
+use crate::findings::{Remark, Rule};
 use crate::json::{self, Document, Json};
 use crate::receipt::{self, Ending, Essentials, NEWEST_VERSION, Receipt};
 use crate::rules::chain::{self, Content, Link, Stored};
 use crate::rules::{actions, scopes};
 use crate::source::rows::{Flaw, Row};
-use crate::tally::{Remark, Rule};
 use crate::words::{Quoted, ReceiptName, Time};
 
 /// The first version that has a place in the chain.
@@ -53,7 +53,7 @@ pub fn take(case: &Case, row: Row, scratch: &mut Vec<u8>) {
 fn unreadable(case: &Case, name: ReceiptName, flaw: Flaw) {
     match name.seq {
         Some(seq) => chain::file(case, &Link { seq, id: name.id, content: Err(&flaw.0) }),
-        None => malformed(&case.tally, &name, flaw),
+        None => malformed(&case.findings, &name, flaw),
     }
 }
 
@@ -65,8 +65,8 @@ fn take_document(
     document: &Document,
     scratch: &mut Vec<u8>,
 ) -> bool {
-    let (root, tally) = (&document.root, &case.tally);
-    let violation = |rule, sentence| tally.violation(rule, name.order(), &[&name], sentence);
+    let (root, findings) = (&document.root, &case.findings);
+    let violation = |rule, sentence| findings.violation(rule, name.order(), &[&name], sentence);
     if let Some(key) = &document.repeated_key {
         let key = Quoted(key);
         violation(Rule::RepeatedKey, format!("{name} has the key {key} twice; only one is hashed"));
@@ -101,7 +101,7 @@ fn take_document(
     match Receipt::read(root, name, essentials) {
         Ok(receipt) => file(case, receipt, root, scratch),
         Err(flaw) => {
-            malformed(tally, &name, flaw);
+            malformed(findings, &name, flaw);
             return false;
         }
     }
@@ -111,14 +111,14 @@ fn take_document(
 fn link(case: &Case, row: Row, name: ReceiptName, root: &Json, scratch: &mut Vec<u8>) {
     let version = receipt::version(root);
     if version > NEWEST_VERSION {
-        case.tally.note(Remark::NewerFormat, name.order(), &name);
+        case.findings.note(Remark::NewerFormat, name.order(), &name);
     }
     let Some(seq) = name.seq else {
         if version < CHAINED_FROM {
-            return case.tally.note(Remark::PreChain, 0, &name);
+            return case.findings.note(Remark::PreChain, 0, &name);
         }
         let sentence = format!("chain break unchained: {name} is a v{version} receipt with no seq");
-        return case.tally.violation(Rule::Unchained, 0, &[&name], sentence);
+        return case.findings.violation(Rule::Unchained, 0, &[&name], sentence);
     };
     scratch.clear();
     root.write(scratch);
@@ -160,15 +160,15 @@ fn disagreeing_columns(
 }
 
 fn file(case: &Case, receipt: Receipt, root: &Json, scratch: &mut Vec<u8>) {
-    let (name, tally) = (receipt.name, &case.tally);
-    tally.checked(GuaranteeId::G7);
+    let (name, findings) = (receipt.name, &case.findings);
+    findings.checked(GuaranteeId::G7);
     if receipt.action_hash.parse() != Ok(receipt::action_hash(root, "action", scratch)) {
         let sentence = format!("the action in {name} does not hash to its `action_hash`");
-        tally.violation(Rule::ActionHash, name.order(), &[&name], sentence);
+        findings.violation(Rule::ActionHash, name.order(), &[&name], sentence);
     }
     let revision = case.revisions.bind(&receipt, root.at("policy_hash").text());
     if revision.is_none() {
-        tally.note(Remark::Unbound, name.order(), &name);
+        findings.note(Remark::Unbound, name.order(), &name);
     }
     if receipt.ending == Ending::Observed {
         case.observation.include(receipt.started);

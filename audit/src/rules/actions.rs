@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::effects::{self, is_policy_marker};
 use super::run::{Resumed, Run};
 use crate::case::Case;
+use crate::findings::{Remark, Rule};
 use crate::groups::{Group, lock};
 use crate::receipt::{Ending, Outcome, Receipt};
-use crate::tally::{Remark, Rule};
 use crate::words::{Named, Numbered, Time};
 
 /// The first receipt version whose writers are known to end each call in exactly one way.
@@ -92,8 +92,9 @@ pub fn judge(case: &Case, group: &Group) {
     let is_only_receipt = receipts.len() + unreadable == 1;
     for receipt in receipts {
         let name = receipt.name;
-        let violation =
-            |rule, sentence| case.tally.violation(rule, name.order(), &[&name, &action], sentence);
+        let violation = |rule, sentence| {
+            case.findings.violation(rule, name.order(), &[&name, &action], sentence)
+        };
         let last_event = endings.last().max(history.proposals.last().map(|(stamp, _)| stamp));
         case.outcomes.receipt_seen(case, name.seq, last_event.copied());
         if !history.hashes.contains(receipt.action_hash) {
@@ -178,23 +179,23 @@ fn gather<'a>(group: &Group<'a>) -> Gathered<'a> {
 fn judge_held(case: &Case, action: &Named, key: &str, history: &History) {
     let effect = Named("effect", key);
     if is_policy_marker(key) {
-        case.tally.checked(GuaranteeId::G21);
+        case.findings.checked(GuaranteeId::G21);
     }
     if !history.any {
         let rule =
             if key.starts_with(CHANGE_PREFIX) { Rule::PolicyMarker } else { Rule::EventMissing };
         let sentence = format!("{effect} names {action}, which has no events");
-        case.tally.violation(rule, 0, &[&effect], sentence);
+        case.findings.violation(rule, 0, &[&effect], sentence);
     }
 }
 
 fn judge_observed(case: &Case, receipt: &Receipt) {
     let name = receipt.name;
-    case.tally.note(Remark::Observed, name.order(), &name);
+    case.findings.note(Remark::Observed, name.order(), &name);
     // The mode is part of a policy's hash, so `observed` cannot excuse a run under an enforcing one.
     if receipt.revision.is_some_and(|revision| case.revisions.enforces(revision)) {
         let sentence = format!("{name} is `observed`, but the policy that it names enforces");
-        case.tally.violation(Rule::OutcomeDisagrees, name.order(), &[&name], sentence);
+        case.findings.violation(Rule::OutcomeDisagrees, name.order(), &[&name], sentence);
     }
 }
 
@@ -222,7 +223,7 @@ impl<'a> History<'a> {
         let mut grant = first.filter(|_| self.proposals.len() == 1 || self.grants_agree);
         // What began in observe mode spent no approval and was not charged.
         if case.observation.is_near(started) && !self.spent_approval && receipt.charges.is_empty() {
-            case.tally.note(Remark::ResumedFromObserve, receipt.name.order(), &receipt.name);
+            case.findings.note(Remark::ResumedFromObserve, receipt.name.order(), &receipt.name);
             (grant, receipt.approval) = (None, None);
         }
         let resumed = Resumed::Yes { approval_needed: !self.approval_unneeded };

@@ -6,10 +6,10 @@ use ctrlrun_reports::GuaranteeId::{G1, G2, G16, G17, G18, G19};
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
+use crate::findings::{Remark, Rule};
 use crate::groups::Group;
 use crate::receipt::{Approver, Receipt};
 use crate::revisions::Demands;
-use crate::tally::{Remark, Rule};
 use crate::words::{Named, Quoted, Time};
 
 #[derive(Serialize, Deserialize)]
@@ -52,7 +52,12 @@ pub fn judge(case: &Case, group: &Group) {
         match fact {
             Fact::Row(approval) if row.is_none() => row = Some(approval),
             Fact::Row(_) => {
-                case.tally.violation(Rule::Malformed, 0, &[&name], format!("{name} has two rows"));
+                case.findings.violation(
+                    Rule::Malformed,
+                    0,
+                    &[&name],
+                    format!("{name} has two rows"),
+                );
             }
             Fact::Used(used) => uses.push(used),
         }
@@ -62,11 +67,11 @@ pub fn judge(case: &Case, group: &Group) {
         && uses.is_empty()
         && Some(at) >= case.first_kept.get()
     {
-        case.tally.note(Remark::SpentUnused, 0, &name);
+        case.findings.note(Remark::SpentUnused, 0, &name);
     }
     for (index, used) in uses.iter().enumerate() {
         let judge = Judge { case, name: &name, row: row.as_ref(), receipt: &used.receipt };
-        case.tally.checked(G2);
+        case.findings.checked(G2);
         if index > 0 {
             let first = uses[0].receipt.name;
             judge.violation(Rule::ApprovalReused, format_args!("which {first} had already spent"));
@@ -95,11 +100,11 @@ impl Judge<'_> {
         let (receipt, approval) = (self.receipt.name, self.name);
         let sentence =
             format!("{receipt} ran {} on {approval}, {what}", Quoted(self.receipt.action));
-        self.case.tally.violation(rule, receipt.order(), &[&receipt, approval], sentence);
+        self.case.findings.violation(rule, receipt.order(), &[&receipt, approval], sentence);
     }
 
     fn row_fits(&self) {
-        self.case.tally.checked(G1);
+        self.case.findings.checked(G1);
         let Some(row) = self.row else {
             return self.violation(Rule::ApprovalAbsent, "which the store does not hold");
         };
@@ -125,7 +130,7 @@ impl Judge<'_> {
         if pinned == [None, None] {
             return;
         }
-        self.case.tally.checked(G16);
+        self.case.findings.checked(G16);
         match self.receipt.fingerprint_at_recheck {
             None => self.violation(Rule::PreconditionMoved, "whose precondition was not rechecked"),
             Some(now) if pinned.iter().flatten().any(|then| *then != now) => {
@@ -141,7 +146,7 @@ impl Judge<'_> {
         let lists: Vec<_> = lists.into_iter().flatten().filter(|list| !list.is_empty()).collect();
         let mut everyone = lists.iter().copied().flatten();
         if !lists.is_empty() {
-            self.case.tally.checked(G18);
+            self.case.findings.checked(G18);
         }
         if let Some(approver) = everyone.find(|approver| approver.who == self.receipt.principal) {
             let what = format!("which its own requester, {}, approved", approver.who);
@@ -171,7 +176,7 @@ impl Judge<'_> {
                 demands.controls.extend(policy.controls);
                 demands.approvers = demands.approvers.max(policy.approvers);
             } else if !shortfalls(&lists, &policy).is_empty() {
-                self.case.tally.note(
+                self.case.findings.note(
                     Remark::Undecidable,
                     self.receipt.name.order(),
                     &self.receipt.name,
@@ -180,12 +185,12 @@ impl Judge<'_> {
         }
 
         match (demands.controls.is_empty(), lists.is_empty()) {
-            (false, false) => self.case.tally.checked(G17),
-            (false, true) => self.case.tally.note(Remark::Unverified, 0, self.name),
+            (false, false) => self.case.findings.checked(G17),
+            (false, true) => self.case.findings.note(Remark::Unverified, 0, self.name),
             (true, _) => {}
         }
         if demands.approvers > 1 {
-            self.case.tally.checked(G19);
+            self.case.findings.checked(G19);
         }
         for (rule, what) in shortfalls(&lists, &demands) {
             self.violation(rule, what);

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::effects::Key;
 use crate::case::Case;
+use crate::findings::{Remark, Rule};
 use crate::groups::lock;
 use crate::receipt::{Charge, Outcome};
-use crate::tally::{Remark, Rule};
 use crate::words::{Numbered, Quoted, Time};
 
 /// The Python package reads its clock before it waits for the write lock, so a charge can see a
@@ -67,13 +67,18 @@ pub fn judge_key(case: &Case, key: &Key) {
     let charged: BTreeSet<_> = charged.collect();
     for run in runs.iter().filter(|_| !key.may_be_pruned) {
         for Charge { grant, metric, amount } in &run.owes {
-            case.tally.checked(G22);
+            case.findings.checked(G22);
             if !charged.contains(&(run.attempt, grant, metric, *amount)) {
                 let (receipt, grant, metric) = (run.receipt, Quoted(grant), Quoted(metric));
                 let sentence = format!(
                     "{receipt} ran, and the ledger lacks its charge of {metric} to {grant}"
                 );
-                case.tally.violation(Rule::Uncharged, receipt.order(), &[&receipt, name], sentence);
+                case.findings.violation(
+                    Rule::Uncharged,
+                    receipt.order(),
+                    &[&receipt, name],
+                    sentence,
+                );
             }
         }
     }
@@ -92,17 +97,17 @@ pub fn judge_key(case: &Case, key: &Key) {
         {
             let state = effect.state.map_or("still held", Outcome::name);
             let sentence = format!("{label} was released, though {name} is {state}");
-            case.tally.violation(Rule::ReleasedEarly, row.id, &[&label, name], sentence);
+            case.findings.violation(Rule::ReleasedEarly, row.id, &[&label, name], sentence);
         }
         let tenure = tenures.get(&Some(row.attempt));
         let run = runs.binary_search_by_key(&row.attempt, |run| run.attempt).ok().map(|i| &runs[i]);
         if tenure.is_none() && run.is_none() {
-            case.tally.note(Remark::ChargeUnrecorded, row.id, &label);
+            case.findings.note(Remark::ChargeUnrecorded, row.id, &label);
         }
         // A restored charge was free to others in between, so it proves nothing against them.
         let mut released = row.released.unwrap_or(NEVER);
         if let Some(freed) = tenure.and_then(|t| t.contradicted).filter(|freed| *freed < released) {
-            case.tally.note(Remark::Restored, row.id, &label);
+            case.findings.note(Remark::Restored, row.id, &label);
             released = freed;
         }
         if case.delegations.has_budgets(row.grant) || case.revisions.has_budgets(row.grant) {
@@ -128,7 +133,10 @@ impl Ledgers {
             for (revision, limit) in stored.chain(supplied).collect::<BTreeSet<_>>() {
                 let binds =
                     |e: &Entry| revision.is_none() || revision == e.revision.map(usize::from);
-                entries.iter().filter(|entry| binds(entry)).for_each(|_| case.tally.checked(G22));
+                entries
+                    .iter()
+                    .filter(|entry| binds(entry))
+                    .for_each(|_| case.findings.checked(G22));
                 overspent(&entries, limit, |entry, total| {
                     if binds(entry) {
                         let row = Numbered("ledger row", entry.id);
@@ -140,7 +148,7 @@ impl Ledgers {
                             limit.amount,
                             limit.window / Time::SECOND,
                         );
-                        case.tally.violation(Rule::Overspent, entry.id, &[&row], sentence);
+                        case.findings.violation(Rule::Overspent, entry.id, &[&row], sentence);
                     }
                 });
             }

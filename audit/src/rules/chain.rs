@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::retention;
 use crate::case::Case;
+use crate::findings::{Remark, Rule};
 use crate::groups::lock;
-use crate::tally::{Remark, Rule};
 use crate::words::{Numbered, ReceiptName};
 
 const STRETCH_BITS: u32 = 9;
@@ -78,7 +78,7 @@ impl Walked {
 }
 
 pub fn file(case: &Case, link: &Link) {
-    case.tally.checked(GuaranteeId::G11);
+    case.findings.checked(GuaranteeId::G11);
     case.by_seq.add(&(link.seq >> STRETCH_BITS).to_string(), link);
 }
 
@@ -99,7 +99,7 @@ pub fn walk(case: &Case) -> io::Result<Walked> {
     stretches.sort_unstable_by_key(|(first, _)| first.seq);
     let start = match stretches.first() {
         Some((first, _)) if case.is_export && first.seq > 1 => {
-            case.tally.note(Remark::LateStart, 0, &Numbered("receipt", first.seq));
+            case.findings.note(Remark::LateStart, 0, &Numbered("receipt", first.seq));
             let previous = first.content.and_then(|content| content.previous);
             Place { seq: first.seq - 1, hash: previous.map(Digest::from) }
         }
@@ -117,7 +117,7 @@ pub fn walk(case: &Case) -> io::Result<Walked> {
 
 pub fn report(case: &Case, rule: Rule, seq: i64, row: &dyn std::fmt::Display, what: &str) {
     let sentence = format!("chain break {} at seq {seq}: {what}", rule.name());
-    case.tally.violation(rule, seq, &[row], sentence);
+    case.findings.violation(rule, seq, &[row], sentence);
 }
 
 fn check_content(case: &Case, link: &Link) -> Joint {

@@ -7,9 +7,9 @@ use ctrlrun_kernel::Grant;
 use ctrlrun_reports::GuaranteeId::G9;
 
 use super::budgets::{self, Limit};
+use crate::findings::{Findings, Rule};
 use crate::json::Document;
 use crate::source::rows::{Flaw, Row};
-use crate::tally::{Rule, Tally};
 use crate::words::{Named, Quoted, Time};
 
 /// No policy allows such a depth. It keeps a hostile store from making every walk long.
@@ -100,11 +100,11 @@ impl Delegations {
     }
 
     /// A stored grant never changes, so these hold whether or not a delegation was used.
-    pub fn judge(&self, tally: &Tally) {
+    pub fn judge(&self, findings: &Findings) {
         for (id, child) in &self.0 {
             let (name, above) = (Named("delegation", id), Named("delegation", &child.parent));
             let violation = |rule, what: &str| {
-                tally.violation(rule, 0, &[&name, &above], format!("{name} {what}"));
+                findings.violation(rule, 0, &[&name, &above], format!("{name} {what}"));
             };
             match self.lineage(id).top {
                 Top::Endless => violation(Rule::BrokenDelegation, "never leads up to a root grant"),
@@ -117,7 +117,7 @@ impl Delegations {
                 Top::Missing(_) | Top::Root(_) => {}
             }
             let Some(parent) = self.0.get(&child.parent) else { continue };
-            tally.checked(G9);
+            findings.checked(G9);
             if let Some(dimension) = parent.grant.widened_by(&child.grant) {
                 let dimension = dimension.as_str();
                 violation(

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::actions::Stamp;
 use super::budgets::{self, LedgerRow};
 use crate::case::Case;
+use crate::findings::{Remark, Rule};
 use crate::groups::Group;
 use crate::receipt::{Charge, Outcome};
-use crate::tally::{Remark, Rule};
 use crate::words::{Named, Numbered, Quoted, ReceiptName, Time};
 
 /// A resolver writes its event after its change, so a quick retry can get its own event in first.
@@ -123,7 +123,7 @@ impl<'a> Key<'a> {
             match fact {
                 Fact::Row(effect) if row.is_none() => row = Some(effect),
                 Fact::Row(_) => {
-                    case.tally.violation(
+                    case.findings.violation(
                         Rule::Malformed,
                         0,
                         &[&name],
@@ -203,16 +203,16 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn violation(&self, rule: Rule, order: i64, rows: [&dyn Display; 2], what: impl Display) {
-        self.case.tally.violation(rule, order, &rows, format!("{} {what}", self.key.name));
+        self.case.findings.violation(rule, order, &rows, format!("{} {what}", self.key.name));
     }
 
     /// G4 and G14. True if an attempt ran twice.
     fn shared_attempts(&self) -> bool {
         let mut found = false;
         for same in self.key.runs.chunk_by(|a, b| a.attempt == b.attempt) {
-            self.case.tally.checked(G4);
+            self.case.findings.checked(G4);
             if same[0].attempt > 1 {
-                self.case.tally.checked(G14);
+                self.case.findings.checked(G14);
             }
             let mut longest = &same[0];
             for run in &same[1..] {
@@ -239,7 +239,7 @@ impl Judge<'_> {
         let Some(index) = runs.iter().position(is_commit) else { return false };
         let (commit, mut found) = (&runs[index], false);
         let first = commit.receipt;
-        self.case.tally.checked(G3);
+        self.case.findings.checked(G3);
         for run in
             runs[index + 1..].iter().filter(|run| run.attempt > commit.attempt || is_commit(run))
         {
@@ -260,7 +260,7 @@ impl Judge<'_> {
     fn renewals(&self, repeated: bool, continued: bool) {
         let Key { tenures, runs, name, was_resolved, .. } = self.key;
         for _ in tenures.iter().filter(|t| matches!(t.ended, Some((_, Outcome::Ambiguous)))) {
-            self.case.tally.checked(G5);
+            self.case.findings.checked(G5);
         }
         let mut attempts: BTreeSet<_> = tenures.iter().take(1).map(|first| first.attempt).collect();
         for (before, next) in tenures.iter().zip(tenures.iter().skip(1)) {
@@ -300,7 +300,7 @@ impl Judge<'_> {
                         "has no recorded resolution, yet became ambiguous",
                     );
                 }
-                (None, None) => self.case.tally.note(Remark::SilentRenewal, id, name),
+                (None, None) => self.case.findings.note(Remark::SilentRenewal, id, name),
                 _ => {}
             }
         }
@@ -347,7 +347,7 @@ impl Judge<'_> {
             let what = format_args!("its row never reached attempt {}", run.attempt);
             violation(Rule::OutcomeDisagrees, &what);
         } else if run.outcome == Outcome::Ambiguous {
-            self.case.tally.checked(G10);
+            self.case.findings.checked(G10);
             if row.state == Some(Outcome::Failed) && !row.resolved {
                 violation(Rule::AmbiguousAsFailed, &"its row is failed, and nobody resolved it");
             }
@@ -367,9 +367,9 @@ impl Judge<'_> {
             || runs.last().is_some_and(|run| run.attempt == row.attempt);
         if is_policy_marker(name.1) && row.state == Some(Outcome::Committed) && tenures.is_empty() {
             let sentence = format!("{name} marks a policy as approved, but no event reserves it");
-            self.case.tally.violation(Rule::PolicyMarker, 0, &[name], sentence);
+            self.case.findings.violation(Rule::PolicyMarker, 0, &[name], sentence);
         } else if finished && !recorded && !row.resolved && !self.key.may_be_pruned {
-            self.case.tally.note(Remark::Unrecorded, 0, name);
+            self.case.findings.note(Remark::Unrecorded, 0, name);
         }
     }
 }

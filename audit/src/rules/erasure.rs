@@ -8,8 +8,8 @@ use std::sync::Mutex;
 
 use super::actions::Stamp;
 use crate::case::Case;
+use crate::findings::{Remark, Rule};
 use crate::groups::lock;
-use crate::tally::{Remark, Rule};
 use crate::words::{Numbered, Time};
 
 const ERASURE_FROM: usize = 3;
@@ -101,10 +101,10 @@ impl Outcomes {
                     run.len()
                 );
                 let rows = [first, last].map(|id| Numbered("event", id));
-                case.tally.violation(Rule::Erased, first, &[&rows[0], &rows[1]], sentence);
+                case.findings.violation(Rule::Erased, first, &[&rows[0], &rows[1]], sentence);
             } else {
                 run.iter().for_each(|id| {
-                    case.tally.note(Remark::NoReceipt, *id, &Numbered("event", *id))
+                    case.findings.note(Remark::NoReceipt, *id, &Numbered("event", *id))
                 });
             }
         }

@@ -7,8 +7,8 @@ use ctrlrun_kernel::Digest;
 
 use super::chain::{self, Place};
 use crate::case::Case;
+use crate::findings::{Remark, Rule};
 use crate::source::rows::{Flaw, Row};
-use crate::tally::{Remark, Rule};
 use crate::words::{Named, Quoted, Time};
 
 #[derive(Default)]
@@ -96,7 +96,7 @@ pub fn judge(case: &Case, end: Place, found: &Found) {
         if let Some(fate) = fate(found, *place) {
             let anchor = Named("anchor", token);
             let sentence = format!("{anchor} vouches for receipt {}, which {fate}", place.seq);
-            case.tally.violation(Rule::AnchorBroken, place.seq, &[&anchor], sentence);
+            case.findings.violation(Rule::AnchorBroken, place.seq, &[&anchor], sentence);
         }
     }
     if let Some((checkpoint, at)) = case.retention.checkpoint {
@@ -136,9 +136,9 @@ fn judge_checkpoint(case: &Case, checkpoint: Place, at: Time, end: Place) {
     let (row, seq) = ("the prune checkpoint", checkpoint.seq);
     let falsified = |why: &str| {
         let sentence = format!("the receipts up to {seq} were pruned at {at}, {why}");
-        case.tally.violation(Rule::FalseCheckpoint, seq, &[&row], sentence);
+        case.findings.violation(Rule::FalseCheckpoint, seq, &[&row], sentence);
     };
-    case.tally.note(Remark::Pruned, 0, &format_args!("receipts 1 to {seq}"));
+    case.findings.note(Remark::Pruned, 0, &format_args!("receipts 1 to {seq}"));
     if !anchors.iter().any(|anchor| anchor.is_checkpoint && anchor.place == checkpoint) {
         falsified("and no anchor vouches for that checkpoint");
     }
@@ -164,7 +164,7 @@ pub fn judge_pin(case: &Case, start: Place, found: &Found) -> Option<String> {
     }
     if let Some(fate) = fate(found, Place { seq, hash: hash.parse().ok() }) {
         let sentence = format!("receipt {seq} was pinned as {}, and it {fate}", Quoted(hash));
-        case.tally.violation(Rule::PinnedHead, seq, &[&format_args!("receipt {seq}")], sentence);
+        case.findings.violation(Rule::PinnedHead, seq, &[&format_args!("receipt {seq}")], sentence);
     }
     None
 }

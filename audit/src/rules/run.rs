@@ -12,8 +12,8 @@ use super::approvals::{self, Use};
 use super::delegations::{Delegation, Lineage, Top};
 use super::effects::{self, Execution, is_policy_marker};
 use crate::case::Case;
+use crate::findings::{Remark, Rule};
 use crate::receipt::{Charge, Decided, Ending, Receipt};
-use crate::tally::{Remark, Rule};
 use crate::words::{Named, Quoted, Time};
 
 /// The first receipt versions that name their grant, and whose writers know tasks and budgets.
@@ -123,11 +123,11 @@ impl<'a> Judge<'a> {
         let sentence = format!("{name} ran {} {what}", Quoted(self.receipt.action));
         let rows: Vec<&dyn Display> =
             [&name as _].into_iter().chain(grant.map(|g| g as _)).collect();
-        self.case.tally.violation(rule, name.order(), &rows, sentence);
+        self.case.findings.violation(rule, name.order(), &rows, sentence);
     }
 
     fn note(&self, remark: Remark) {
-        self.case.tally.note(remark, self.receipt.name.order(), &self.receipt.name);
+        self.case.findings.note(remark, self.receipt.name.order(), &self.receipt.name);
     }
 
     fn arguments(&self) -> Option<&Map<String, Value>> {
@@ -155,7 +155,7 @@ impl<'a> Judge<'a> {
             (Resumed::No, Decided::Approve) if approval.is_none() => {
                 self.violation(Rule::Unapproved, None, "without the approval that it needed");
             }
-            (Resumed::No, _) => self.case.tally.checked(G6),
+            (Resumed::No, _) => self.case.findings.checked(G6),
         }
         let ruling = self.policy.zip(self.arguments()).map(|(p, args)| p.decide(action, args));
         let ruled = ruling.map(|ruling| (ruling.decision, ruling.reason));
@@ -169,7 +169,7 @@ impl<'a> Judge<'a> {
                 self.violation(Rule::DeniedButRan, None, what);
             }
             Some((Decision::Approve, _)) if approval.is_none() && decision == Decided::Allow => {
-                self.case.tally.checked(G1);
+                self.case.findings.checked(G1);
                 self.violation(
                     Rule::Unapproved,
                     None,
@@ -187,7 +187,7 @@ impl<'a> Judge<'a> {
         if let Some(ceiling) = entry.and_then(|entry| entry.max_attempts)
             && effect_key.is_some()
         {
-            self.case.tally.checked(G15);
+            self.case.findings.checked(G15);
             if attempt.unsigned_abs() > ceiling {
                 let what =
                     format_args!("as attempt {attempt}, past its `max_attempts` of {ceiling}");
@@ -204,7 +204,7 @@ impl<'a> Judge<'a> {
         }
         let Some(key) = self.receipt.effect_key.filter(|key| is_policy_marker(key)) else { return };
         if !self.case.is_export {
-            self.case.tally.checked(G21);
+            self.case.findings.checked(G21);
         }
         let target = self.arguments().and_then(|arguments| arguments.get("to")?.as_str());
         if !is_change || target != key.strip_prefix("policy:") {
@@ -216,7 +216,7 @@ impl<'a> Judge<'a> {
 
     fn principal(&self) {
         let Some(expiry) = self.receipt.principal_expiry else { return };
-        self.case.tally.checked(G8);
+        self.case.findings.checked(G8);
         let start_is_known = !(self.case.is_export && self.resumed);
         if self.run.started > expiry && start_is_known {
             let what =
@@ -275,9 +275,9 @@ impl<'a> Judge<'a> {
 
     /// What binds under any grant, and what binds only under the one that the action used.
     fn grant(&self, name: &Named<'a>, grant: &'a Grant, is_own: bool, owes: &mut Vec<Charge<'a>>) {
-        let (started, tally) = (self.run.started, &self.case.tally);
+        let (started, findings) = (self.run.started, &self.case.findings);
         if let Some(expiry) = &grant.expires_at {
-            tally.checked(G8);
+            findings.checked(G8);
             if Timestamp::from_microsecond(started.0).is_ok_and(|at| grant.is_expired(at)) {
                 let what =
                     format_args!("at {started}, after {name} expired at {}", expiry.as_str());
@@ -287,7 +287,7 @@ impl<'a> Judge<'a> {
         let Some(action) = &self.action else { return };
         if is_own {
             if !self.case.is_export {
-                tally.checked(G9);
+                findings.checked(G9);
             }
             let constraints = (!grant.accepts(&action.arguments)).then_some("constraints");
             if let Some(dimension) = grant.mismatch(action).map(|d| d.as_str()).or(constraints) {
@@ -311,7 +311,7 @@ impl<'a> Judge<'a> {
     }
 
     fn task(&self, name: &Named, grant: &Grant) {
-        self.case.tally.checked(G24);
+        self.case.findings.checked(G24);
         match self.receipt.task {
             task if grant.serves(task) => {}
             // The release that wrote v6 dropped the task on resuming.

@@ -4,9 +4,9 @@ use ctrlrun_reports::GuaranteeId;
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
+use crate::findings::Rule;
 use crate::groups::Group;
 use crate::receipt::{Ending, Receipt};
-use crate::tally::Rule;
 use crate::words::{Quoted, ReceiptName};
 
 #[derive(Serialize, Deserialize)]
@@ -29,12 +29,12 @@ pub fn file(case: &Case, scope: &str, receipt: &Receipt, reason: Option<&str>) {
 pub fn judge(case: &Case, group: &Group) {
     let refusal = group.facts().filter(|fact: &Fact| !fact.ran).map(|fact| fact.receipt).min();
     for Fact { receipt, resource, .. } in group.facts().filter(|fact: &Fact| fact.ran) {
-        case.tally.checked(GuaranteeId::G23);
+        case.findings.checked(GuaranteeId::G23);
         if let Some(refusal) = refusal {
             let resource = Quoted(resource);
             let sentence =
                 format!("{receipt} ran on {resource}, which the same scope refused in {refusal}");
-            case.tally.violation(
+            case.findings.violation(
                 Rule::OutOfScope,
                 receipt.order(),
                 &[&receipt, &refusal],

@@ -95,12 +95,12 @@ pub struct Wanted {
     /// `EXECUTION_STARTED`, through that event. Loading more of the action's events does no harm.
     pub runs: Vec<String>,
     /// Sums over the ledger.
-    pub tallies: Vec<Tally>,
+    pub tallies: Vec<SumQuery>,
 }
 
 /// A sum over the ledger rows of one metric of one grant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tally {
+pub struct SumQuery {
     /// The grant.
     pub grant_id: String,
     /// The metric.
@@ -109,7 +109,10 @@ pub struct Tally {
     pub rows: Span,
 }
 
-/// The rows that a [`Tally`] covers.
+/// Another name for [`SumQuery`].
+pub use SumQuery as Tally;
+
+/// The rows that a [`SumQuery`] covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Span {
     /// The window that starts at this instant.
@@ -119,7 +122,7 @@ pub enum Span {
     After(i64),
 }
 
-/// The answer to a [`Tally`]. A sum past `i64::MAX` may be given as that, or as an error.
+/// The answer to a [`SumQuery`]. A sum past `i64::MAX` may be given as that, or as an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sum {
     /// The unreleased rows with `consumed_at` in the window, its start included.

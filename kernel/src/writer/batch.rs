@@ -21,7 +21,7 @@ const MOST_CONFLICTS: u32 = 200;
 const MOST_LOADS: u32 = 16;
 
 /// What the writer keeps from batch to batch.
-pub struct Desk {
+pub struct BatchWriter {
     store: Arc<dyn Store>,
     clock: Arc<dyn Clock>,
     budgets: Budgets,
@@ -30,13 +30,13 @@ pub struct Desk {
     skew: Skew,
 }
 
-impl Desk {
+impl BatchWriter {
     pub fn new(store: Arc<dyn Store>, clock: Arc<dyn Clock>, skew_threshold: Duration) -> Self {
         let (budgets, delegations) = Default::default();
         Self { store, clock, budgets, delegations, skew: Skew::new(skew_threshold) }
     }
 
-    /// Another desk at the same store, if the store can serve two at once.
+    /// Another batch writer on the same store, if the store can serve two at once.
     pub fn second(&self) -> Option<Self> {
         let (store, clock, (budgets, delegations)) =
             (self.store.clone(), self.clock.clone(), Default::default());
@@ -95,7 +95,7 @@ impl Desk {
                 before.map_or(Vec::new(), |now| self.budgets.plan(&needs.charges, now));
             let store = self.store.clone();
             let mut pass = Pass {
-                desk: self,
+                writer: self,
                 batch,
                 wanted: &needs.rows,
                 before,
@@ -146,7 +146,7 @@ impl Desk {
 
 /// The rules of one transaction.
 struct Pass<'a> {
-    desk: &'a mut Desk,
+    writer: &'a mut BatchWriter,
     batch: &'a mut [Request],
     wanted: &'a Wanted,
     /// The instant from which the budget windows were measured.
@@ -157,17 +157,17 @@ struct Pass<'a> {
 
 impl Rules for Pass<'_> {
     fn judge(&mut self, mut snapshot: Snapshot) -> Changes {
-        let desk = &mut *self.desk;
+        let writer = &mut *self.writer;
         // A clock that steps back must not widen a window past what was summed.
-        let now = time::to_micros(desk.clock.now());
+        let now = time::to_micros(writer.clock.now());
         let now = self.before.map_or(now, |before| before.max(now));
-        desk.budgets.load(&snapshot.sums);
+        writer.budgets.load(&snapshot.sums);
         if !(self.wanted.delegations.is_empty() && self.wanted.delegations_of.is_empty()) {
-            desk.refresh_delegations(std::mem::take(&mut snapshot.delegations));
+            writer.refresh_delegations(std::mem::take(&mut snapshot.delegations));
         }
-        let skew = desk.skew.unreported.clone();
+        let skew = writer.skew.unreported.clone();
         let mut view =
-            View::new(now, self.wanted, snapshot, &desk.delegations, &mut desk.budgets, skew);
+            View::new(now, self.wanted, snapshot, &writer.delegations, &mut writer.budgets, skew);
         for request in self.batch.iter_mut() {
             view.mode = request.mode;
             request.job.judge(&mut view);

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::authority::Charge;
-use crate::store::{Span, Sum, Tally};
+use crate::store::{Span, Sum, SumQuery};
 
 /// Past this many bounds they are all forgotten, which costs each budget one exact sum.
 const MOST_BOUNDS: usize = 20_000;
@@ -56,7 +56,7 @@ pub struct Budgets {
 
 impl Budgets {
     /// The sums to load for these charges.
-    pub fn plan(&mut self, charges: &[Charge], now: Timestamp) -> Vec<Tally> {
+    pub fn plan(&mut self, charges: &[Charge], now: Timestamp) -> Vec<SumQuery> {
         if self.bounds.len() > MOST_BOUNDS {
             self.bounds.clear();
         }
@@ -73,7 +73,7 @@ impl Budgets {
                 let bound = self.bounds.get(&key).copied().filter(useful);
                 let rows = bound.map_or(Span::Since(since), |bound| Span::After(bound.last_id));
                 (
-                    Tally { grant_id: key.0.clone(), metric: key.1.clone(), rows },
+                    SumQuery { grant_id: key.0.clone(), metric: key.1.clone(), rows },
                     (key, since, bound),
                 )
             })

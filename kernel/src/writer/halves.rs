@@ -6,12 +6,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::thread;
 
 use super::Request;
-use super::batch::Desk;
+use super::batch::BatchWriter;
 
 /// Under this, a second transaction costs more than it saves.
 const LARGE: usize = 32;
 
-pub fn serve(first: &mut Desk, second: &mut Desk, requests: Vec<Request>) {
+pub fn serve(first: &mut BatchWriter, second: &mut BatchWriter, requests: Vec<Request>) {
     if requests.len() < LARGE || !requests.iter().all(writes_one_key) {
         return first.serve(requests);
     }

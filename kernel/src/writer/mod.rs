@@ -156,14 +156,14 @@ impl Writer {
     ) -> Result<Self, StoreError> {
         let queue = Arc::new(Queue::new());
         let inbox = Inbox(queue.clone());
-        let mut desk = batch::Desk::new(store, clock, skew_threshold);
-        let mut second = desk.second();
+        let mut writer = batch::BatchWriter::new(store, clock, skew_threshold);
+        let mut second = writer.second();
         let serve = move || {
             while let Some(requests) = queue.take() {
                 let answered = requests.len();
                 match &mut second {
-                    Some(second) => halves::serve(&mut desk, second, requests),
-                    None => desk.serve(requests),
+                    Some(second) => halves::serve(&mut writer, second, requests),
+                    None => writer.serve(requests),
                 }
                 gather(&queue, answered);
             }

@@ -25,7 +25,7 @@ impl Skew {
         Self { threshold_us, measured: false, measured_again_at: None, unreported: None }
     }
 
-    /// One for a second desk of the same gate, which leaves the first measurement to this one.
+    /// One for a second batch writer of the same gate, which leaves the first measurement to this one.
     pub fn second(&self) -> Self {
         Self { measured: true, unreported: None, ..*self }
     }

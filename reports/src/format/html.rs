@@ -11,7 +11,7 @@ const STYLE: &str = include_str!("report.css");
 
 pub fn render(page: &Page) -> String {
     let (verdict, tone) = match page.exit {
-        Exit::Success if page.tally.failed > 0 => ("Passed, with known failures", Status::Error),
+        Exit::Success if page.counts.failed > 0 => ("Passed, with known failures", Status::Error),
         Exit::Success if page.rows.iter().all(|row| row.status < Status::Pass) => {
             ("Nothing could be checked", Status::NotApplicable)
         }

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::VERSION;
-use super::page::{Page, Tally};
+use super::page::{Counts, Page};
 use crate::{
     AuditReport, AuditedPolicy, AuthorityInfo, CATALOGUE_VERSION, ChainHead, Counterexample,
     Finding, GuaranteeId, GuaranteeRow, Note, PolicyInfo, Problem, ScenarioResult, Source, Status,
@@ -32,7 +32,7 @@ struct Verify<'a> {
     authority: &'a Option<AuthorityInfo>,
     store: Value,
     partial: bool,
-    summary: &'a Tally,
+    summary: &'a Counts,
     guarantees: Vec<VerifyRow<'a>>,
     kernel: Value,
     scripts: &'a [ScenarioResult],
@@ -60,7 +60,7 @@ struct Audit<'a> {
     source: &'a Source,
     policies: &'a [AuditedPolicy],
     head: &'a Option<ChainHead>,
-    summary: &'a Tally,
+    summary: &'a Counts,
     guarantees: Vec<AuditRow<'a>>,
     findings: &'a [Finding],
     notes: &'a [Note],
@@ -88,7 +88,7 @@ pub fn verify(report: &VerifyReport, page: &Page) -> String {
         authority: &report.authority,
         store: json!({"backend": report.store, "scratch": true}),
         partial: report.partial,
-        summary: &page.tally,
+        summary: &page.counts,
         guarantees: report.guarantees.iter().map(verify_row).collect(),
         kernel: json!({"name": name, "version": version, "reference": reference}),
         scripts: &report.scripts,
@@ -132,7 +132,7 @@ pub fn audit(report: &AuditReport, page: &Page) -> String {
         source: &report.source,
         policies: &report.policies,
         head: &report.head,
-        summary: &page.tally,
+        summary: &page.counts,
         guarantees: rows.collect(),
         findings: &report.findings,
         notes: &report.notes,

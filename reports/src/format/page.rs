@@ -21,7 +21,7 @@ pub struct Page<'a> {
     pub notes: &'a [Note],
     pub limits: &'a [String],
     pub problems: &'a [Problem],
-    pub tally: Tally,
+    pub counts: Counts,
     pub summary: Vec<Clause>,
     pub badge: Option<Badge>,
     pub exit: Exit,
@@ -53,7 +53,7 @@ pub struct Row<'a> {
 
 /// How many guarantees have each status.
 #[derive(Serialize)]
-pub struct Tally {
+pub struct Counts {
     pub passed: usize,
     pub failed: usize,
     /// Errors count, so that they cannot make the fraction whole.
@@ -85,7 +85,7 @@ impl<'a> Page<'a> {
         let rows: Vec<_> = (report.guarantees.iter().map(Row::of_guarantee))
             .chain(report.scripts.iter().map(Row::of_script))
             .collect();
-        let tally = Tally::of(&rows);
+        let counts = Counts::of(&rows);
         let (kernel, graded, caveat) = match &report.subject {
             Subject::ReferenceKernel => (
                 "reference kernel (grade your own with --driver or --python)".to_owned(),
@@ -104,7 +104,7 @@ impl<'a> Page<'a> {
             format!("{place}, {}", count(authority.grants as u64, "grant"))
         });
 
-        let lead = format!("{} declared guarantees pass on {graded}", tally.badge);
+        let lead = format!("{} declared guarantees pass on {graded}", counts.badge);
         let mut summary = summarise(lead, &rows, "not applicable", &report.problems);
         if !report.scripts.is_empty() {
             let passed = report.scripts.iter().filter(|s| s.status == Status::Pass).count();
@@ -129,18 +129,18 @@ impl<'a> Page<'a> {
             properties: vec![
                 ("policy", policy.path.clone()),
                 ("policy_sha256", policy.sha256.clone()),
-                ("applicable", tally.applicable.to_string()),
-                ("not_applicable", tally.not_applicable.to_string()),
+                ("applicable", counts.applicable.to_string()),
+                ("not_applicable", counts.not_applicable.to_string()),
                 ("kernel", graded),
                 ("store", report.store.clone()),
             ],
             badge: conclusive
-                .then(|| Badge::new(format!("verified {}{caveat}", tally.badge), &tally, exit)),
+                .then(|| Badge::new(format!("verified {}{caveat}", counts.badge), &counts, exit)),
             rows,
             notes: &[],
             limits: &[],
             problems: &report.problems,
-            tally,
+            counts,
             summary,
             exit,
             started_at: report.started_at,
@@ -151,7 +151,7 @@ impl<'a> Page<'a> {
     pub fn of_audit(report: &'a AuditReport) -> Self {
         let rows: Vec<_> =
             report.guarantees.iter().map(|row| Row::of_audited(row, &report.findings)).collect();
-        let tally = Tally::of(&rows);
+        let counts = Counts::of(&rows);
         let source = &report.source;
         let read: Vec<_> =
             source.rows.iter().map(|(table, rows)| format!("{table} {rows}")).collect();
@@ -170,9 +170,9 @@ impl<'a> Page<'a> {
         facts.push(("head", head.clone()));
 
         let lead = match report.guarantees.iter().map(|row| row.violations).sum() {
-            0 => format!("No violation. {} checkable guarantees pass", tally.badge),
+            0 => format!("No violation. {} checkable guarantees pass", counts.badge),
             found => {
-                format!("{}. {} checkable guarantees pass", count(found, "violation"), tally.badge)
+                format!("{}. {} checkable guarantees pass", count(found, "violation"), counts.badge)
             }
         };
         let exit = report.exit();
@@ -181,13 +181,13 @@ impl<'a> Page<'a> {
             facts,
             properties: vec![("source", source.location.clone()), ("head", head)],
             summary: summarise(lead, &rows, "not checkable", &report.problems),
-            badge: (tally.applicable > 0)
-                .then(|| Badge::new(format!("audited {}", tally.badge), &tally, exit)),
+            badge: (counts.applicable > 0)
+                .then(|| Badge::new(format!("audited {}", counts.badge), &counts, exit)),
             rows,
             notes: &report.notes,
             limits: &report.limits,
             problems: &report.problems,
-            tally,
+            counts,
             exit,
             started_at: report.started_at,
             finished_at: report.finished_at,
@@ -305,7 +305,7 @@ impl<'a> Row<'a> {
     }
 }
 
-impl Tally {
+impl Counts {
     fn of(rows: &[Row]) -> Self {
         let with = |status| ids(rows, |row| row.status == status).len();
         let (passed, failed, errors) =
@@ -331,8 +331,8 @@ impl Clause {
 }
 
 impl Badge {
-    fn new(message: String, tally: &Tally, exit: Exit) -> Self {
-        let clean = exit == Exit::Success && tally.failed == 0;
+    fn new(message: String, counts: &Counts, exit: Exit) -> Self {
+        let clean = exit == Exit::Success && counts.failed == 0;
         let color = if clean { "brightgreen" } else { "red" };
         Self { schema_version: 1, label: "CTRLRun", message, color }
     }

@@ -92,16 +92,16 @@ async fn client(race: Arc<Race>) -> Result<Written, Error> {
     let Job { workload, until, process, .. } = race.job;
     let mut written = Written::default();
     for turn in 0.. {
-        let (ticket, start) = (race.next.fetch_add(1, Relaxed), Instant::now());
+        let (serial, start) = (race.next.fetch_add(1, Relaxed), Instant::now());
         let is_over = match until {
             Until::Elapsed(limit) => turn > 0 && start - race.began >= limit,
-            Until::Done(limit) => ticket >= limit,
+            Until::Done(limit) => serial >= limit,
         };
         if is_over || race.stop.load(Relaxed) {
             break;
         }
         // Contending clients all walk one sequence of keys.
-        let number = if workload == Workload::Contended { (0, turn) } else { (process, ticket) };
+        let number = if workload == Workload::Contended { (0, turn) } else { (process, serial) };
         written += workload.operate(&race.gate, number).await?;
         race.latencies.record(start.elapsed());
     }

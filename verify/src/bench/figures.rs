@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use super::clients::Measured;
-use super::{Job, Prefill, Site};
+use super::{Backend, Job, Prefill};
 
 #[derive(Serialize)]
 pub struct Run {
@@ -34,7 +34,13 @@ pub struct Percentiles {
 }
 
 impl Run {
-    pub fn new(job: &Job, processes: u32, prefill: &Prefill, site: &Site, run: &Measured) -> Run {
+    pub fn new(
+        job: &Job,
+        processes: u32,
+        prefill: &Prefill,
+        backend: &Backend,
+        run: &Measured,
+    ) -> Run {
         let (operations, seconds) = (run.latencies.count(), run.elapsed.as_secs_f64());
         let millis = |share| run.latencies.per_mille(share).as_micros() as f64 / 1000.0;
         let workload = job.workload.to_possible_value().unwrap_or_default();
@@ -47,7 +53,7 @@ impl Run {
             processes,
             workload: workload.get_name().to_owned(),
             durability: if job.durable { "full" } else { "normal" },
-            store: site.to_string(),
+            store: backend.to_string(),
             prefill: prefill.clone(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             ctrlrun_version: env!("CARGO_PKG_VERSION"),

@@ -1,12 +1,12 @@
 //! The benchmark: clients that use the kernel's public API, and a check of what they left.
 
+mod backend;
 mod check;
 mod clients;
 pub mod figures;
 mod latency;
 mod plot;
 mod processes;
-mod site;
 mod workload;
 
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
+pub use backend::Backend;
 use clients::{Clients, Measured};
 pub use plot::plot;
 pub use processes::serve;
-pub use site::Site;
 pub use workload::Workload;
 use workload::Written;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::bench::{self, Job, Prefill, Site, Until, Workload, figures};
+use crate::bench::{self, Backend, Job, Prefill, Until, Workload, figures};
 use crate::failure::{Failure, Outcome};
 use crate::{console, interrupt, report};
 
@@ -65,13 +65,13 @@ pub fn run(args: Args) -> Outcome {
     if args.worker {
         return bench::serve().map(|()| ExitCode::SUCCESS);
     }
-    let site = Site::reach(&args.store_url)?;
-    check(&args, &site)?;
+    let backend = Backend::reach(&args.store_url)?;
+    check(&args, &backend)?;
     let interrupt = interrupt::watch()?;
 
     let mut runs = Vec::new();
     for &clients in &args.clients {
-        let scratch = site.scratch()?;
+        let scratch = backend.scratch()?;
         let job = Job {
             url: scratch.url(),
             workload: args.workload,
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Outcome {
         let processes = args.processes.min(clients);
         let measured = bench::measure(&job, processes, &args.prefill, interrupt.flag());
         interrupt.check()?;
-        runs.push(figures::Run::new(&job, processes, &args.prefill, &site, &measured?));
+        runs.push(figures::Run::new(&job, processes, &args.prefill, &backend, &measured?));
         if let Some(path) = &args.keep {
             scratch.save(path).map_err(|error| Failure::unwritable(path, &error))?;
         }
@@ -96,7 +96,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 /// Refuses, before anything runs, what would lose the result or mislead.
-fn check(args: &Args, site: &Site) -> Result<(), Failure> {
+fn check(args: &Args, backend: &Backend) -> Result<(), Failure> {
     let Prefill { delegations, tasks, ledger, .. } = args.prefill;
     if [delegations, tasks, ledger] != [0; 3] && !args.workload.has_budget() {
         return Err(Failure::usage(
@@ -104,7 +104,7 @@ fn check(args: &Args, site: &Site) -> Result<(), Failure> {
         ));
     }
     if let Some(path) = &args.keep {
-        if args.clients.len() > 1 || !site.is_sqlite() {
+        if args.clients.len() > 1 || !backend.is_sqlite() {
             return Err(Failure::usage("--keep needs SQLite and one count in --clients"));
         }
         if path.symlink_metadata().is_ok() {

@@ -8,7 +8,7 @@ use ctrlrun_kernel::{Gate, Policy, store};
 use ctrlrun_testbed::{fixture, peer_command, peer_python};
 use serde_json::Value;
 
-use crate::site::{POLICY, Site, call, ours, request, text, with};
+use crate::project::{POLICY, Project, call, ours, request, text, with};
 
 /// Makes the SQLite test serve as one of our agents, so that each racer is a process.
 const AGENT_STORE: &str = "CTRLRUN_TEST_AGENT_STORE";
@@ -20,20 +20,20 @@ struct Agent {
 }
 
 impl Agent {
-    fn python(site: &Site) -> Self {
+    fn python(project: &Project) -> Self {
         let mut python = Command::new(peer_python());
         Self::start(
             python
                 .arg(fixture("writers/shared_store.py"))
-                .arg(site.path("ctrlrun.yaml"))
-                .arg(site.store_url()),
+                .arg(project.path("ctrlrun.yaml"))
+                .arg(project.store_url()),
         )
     }
 
-    fn rust(site: &Site) -> Self {
+    fn rust(project: &Project) -> Self {
         let mut this = Command::new(std::env::current_exe().unwrap());
         this.args(["interop::on_sqlite", "--exact", "--include-ignored", "--nocapture"]);
-        Self::start(this.env(AGENT_STORE, site.store_url()))
+        Self::start(this.env(AGENT_STORE, project.store_url()))
     }
 
     fn start(command: &mut Command) -> Self {
@@ -79,8 +79,8 @@ fn serve(url: &str) {
 }
 
 /// `first` starts each story and `second` finishes it. The operator uses `second`'s own command.
-fn hand_over(site: &Site, first: &mut Agent, second: &mut Agent, command: &Path, id: &str) {
-    let operate = |words: String| site.ok_with(command, &words);
+fn hand_over(project: &Project, first: &mut Agent, second: &mut Agent, command: &Path, id: &str) {
+    let operate = |words: String| project.ok_with(command, &words);
 
     let refund = request("bøt", "refund", id);
     let asked = first.call(&refund);
@@ -99,7 +99,7 @@ fn hand_over(site: &Site, first: &mut Agent, second: &mut Agent, command: &Path,
     first.gets(&pay, "committed");
 
     let worker = format!("worker-{id}");
-    site.write_grant(&worker, 200);
+    project.write_grant(&worker, 200);
     let made: Value = operate("delegate --parent capped --file grant.yaml --as lead --json".into())
         .parse()
         .unwrap();
@@ -126,11 +126,11 @@ fn race(agents: &mut [Agent], request: impl Fn(usize) -> Value, refusals: &[&str
     assert!(losers.iter().all(|reply| refusals.contains(&text(&reply["outcome"]))), "{replies:?}");
 }
 
-fn share(site: &Site, mut agents: [Agent; 4], rust_is_first: bool) {
+fn share(project: &Project, mut agents: [Agent; 4], rust_is_first: bool) {
     let [a, b, ..] = &mut agents;
     let (rust, python) = if rust_is_first { (a, b) } else { (b, a) };
-    hand_over(site, python, rust, ours(), "é");
-    hand_over(site, rust, python, &peer_command(), "ü");
+    hand_over(project, python, rust, ours(), "é");
+    hand_over(project, rust, python, &peer_command(), "ü");
 
     for round in 0..5 {
         let id = format!("racé{round}");
@@ -138,25 +138,26 @@ fn share(site: &Site, mut agents: [Agent; 4], rust_is_first: bool) {
 
         let refund = request("bøt", "refund", &id);
         let approval = agents[0].call(&refund)["request"].take();
-        site.ok(&format!("approve {}", text(&approval)));
+        project.ok(&format!("approve {}", text(&approval)));
         let refund = with(refund, "approval", approval);
         race(&mut agents, |_| refund.clone(), &["consumed", "committed", "in_progress"]);
 
-        site.write_grant(&id, 100);
-        site.ok("delegate --parent capped --file grant.yaml --as lead");
+        project.write_grant(&id, 100);
+        project.ok("delegate --parent capped --file grant.yaml --as lead");
         race(&mut agents, |n| request(&id, "pay", &format!("{id}/{n}")), &["budget_exhausted"]);
     }
 
-    let chain = site.json("receipts --verify-chain").remove(0);
-    assert_eq!(theirs(site, "receipts --verify-chain"), [chain]);
-    assert_eq!(theirs(site, "receipts"), site.json("receipts"));
-    let evidence = site.url.clone().unwrap_or(".ctrlrun/state.db".into());
-    site.ok(&format!("audit {evidence} --policy ctrlrun.yaml --require G1,G2,G3,G4,G5,G9,G11,G22"));
+    let chain = project.json("receipts --verify-chain").remove(0);
+    assert_eq!(theirs(project, "receipts --verify-chain"), [chain]);
+    assert_eq!(theirs(project, "receipts"), project.json("receipts"));
+    let evidence = project.url.clone().unwrap_or(".ctrlrun/state.db".into());
+    project
+        .ok(&format!("audit {evidence} --policy ctrlrun.yaml --require G1,G2,G3,G4,G5,G9,G11,G22"));
 }
 
 /// What the Python package's command prints with `--json`.
-fn theirs(site: &Site, words: &str) -> Vec<Value> {
-    let printed = site.ok_with(&peer_command(), &format!("{words} --json"));
+fn theirs(project: &Project, words: &str) -> Vec<Value> {
+    let printed = project.ok_with(&peer_command(), &format!("{words} --json"));
     serde_json::Deserializer::from_str(&printed).into_iter().map(Result::unwrap).collect()
 }
 
@@ -167,10 +168,10 @@ fn on_sqlite() {
         return serve(&url);
     }
     // We create this store, and the Python package creates the other.
-    let site = Site::new();
+    let project = Project::new();
     share(
-        &site,
-        [Agent::rust, Agent::python, Agent::rust, Agent::python].map(|start| start(&site)),
+        &project,
+        [Agent::rust, Agent::python, Agent::rust, Agent::python].map(|start| start(&project)),
         true,
     );
 }
@@ -179,11 +180,11 @@ fn on_sqlite() {
 #[ignore = "needs the Python package in CTRLRUN_PEER_PYTHON"]
 fn on_postgres() {
     let Some(postgres) = ctrlrun_testbed::postgres() else { return };
-    let mut site = Site::new();
-    site.url = Some(postgres.store_url(&postgres.create_schema()));
+    let mut project = Project::new();
+    project.url = Some(postgres.store_url(&postgres.create_schema()));
     share(
-        &site,
-        [Agent::python, Agent::rust, Agent::python, Agent::rust].map(|start| start(&site)),
+        &project,
+        [Agent::python, Agent::rust, Agent::python, Agent::rust].map(|start| start(&project)),
         false,
     );
 }
@@ -191,8 +192,8 @@ fn on_postgres() {
 #[test]
 #[ignore = "needs the Python package in CTRLRUN_PEER_PYTHON"]
 fn both_commands_inspect_a_store_alike() {
-    let site = Site::of("stores/honest-rich.db.gz", "stores/shop-v8.yaml");
-    let receipts = site.json("receipts");
+    let project = Project::of("stores/honest-rich.db.gz", "stores/shop-v8.yaml");
+    let receipts = project.json("receipts");
     let first = |key: &str, wanted: fn(&str) -> bool| {
         receipts.iter().find(|receipt| receipt[key].as_str().is_some_and(wanted)).unwrap()
     };
@@ -205,6 +206,6 @@ fn both_commands_inspect_a_store_alike() {
         ),
         "receipts --control FIN-1 --last 3".to_owned(),
     ] {
-        assert_eq!(site.json(&words), theirs(&site, &words), "{words}");
+        assert_eq!(project.json(&words), theirs(&project, &words), "{words}");
     }
 }

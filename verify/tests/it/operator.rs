@@ -7,7 +7,7 @@ use ctrlrun_kernel::Gate;
 use jsonwebtoken::{EncodingKey, Header};
 use serde_json::{Value, json};
 
-use crate::site::{POLICY, Site, call, ours, request, text, with};
+use crate::project::{POLICY, Project, call, ours, request, text, with};
 
 const SECRET: &str = "a secret of at least thirty-two bytes";
 const IDENTITY: &str = "issuer: login\naudience: ctrlrun\nalgorithms: [HS256]\nsecret_file: secret\nroles_claim: groups\n";
@@ -22,11 +22,11 @@ fn ask(gate: &Gate, request: Value) -> (String, Value) {
     (id.clone(), with(request, "approval", id))
 }
 
-/// A site with an identity file, and a token `NAME.jwt` for each person.
-fn site_with_people() -> Site {
-    let site = Site::new();
-    site.write("ctrlrun.identity.yaml", format!("\u{feff}{}", IDENTITY.replace('\n', "\r\n")));
-    site.write("secret", format!("{SECRET}\n"));
+/// A project with an identity file, and a token `NAME.jwt` for each person.
+fn site_with_people() -> Project {
+    let project = Project::new();
+    project.write("ctrlrun.identity.yaml", format!("\u{feff}{}", IDENTITY.replace('\n', "\r\n")));
+    project.write("secret", format!("{SECRET}\n"));
     for (name, groups, secret) in [
         ("ann", json!(["staff", "finance"]), SECRET),
         ("bob", json!("finance"), SECRET),
@@ -40,48 +40,48 @@ fn site_with_people() -> Site {
             &claims,
             &EncodingKey::from_secret(secret.as_bytes()),
         );
-        site.write(&format!("{name}.jwt"), token.unwrap() + "\r\n");
+        project.write(&format!("{name}.jwt"), token.unwrap() + "\r\n");
     }
-    site
+    project
 }
 
-fn edit(site: &Site, sql: &str) {
+fn edit(project: &Project, sql: &str) {
     let changed =
-        rusqlite::Connection::open(site.path(".ctrlrun/state.db")).unwrap().execute(sql, []);
+        rusqlite::Connection::open(project.path(".ctrlrun/state.db")).unwrap().execute(sql, []);
     assert!(changed.unwrap() > 0);
 }
 
 #[test]
 fn init_writes_a_policy_with_no_warning_and_never_overwrites() {
-    let site = Site::empty();
-    site.ok("init");
-    site.ok("policy check ctrlrun.yaml --deny-warnings");
-    site.write("ctrlrun.yaml", "mine");
-    site.fails("init", 1, "already exists");
-    assert_eq!(fs::read_to_string(site.path("ctrlrun.yaml")).unwrap(), "mine");
+    let project = Project::empty();
+    project.ok("init");
+    project.ok("policy check ctrlrun.yaml --deny-warnings");
+    project.write("ctrlrun.yaml", "mine");
+    project.fails("init", 1, "already exists");
+    assert_eq!(fs::read_to_string(project.path("ctrlrun.yaml")).unwrap(), "mine");
 }
 
 #[test]
 fn a_request_is_listed_whole_and_answered_once() {
-    let site = Site::new();
-    let gate = site.gate();
+    let project = Project::new();
+    let gate = project.gate();
     let (yes, approved) = ask(&gate, request("bøt", "refund", "\u{1b}[2J\nforged line"));
     let (no, denied) = ask(&gate, request("bøt", "refund", "2"));
-    let waiting = site.json("approvals");
+    let waiting = project.json("approvals");
     let listed = waiting.iter().find(|row| row["approval_id"] == yes).unwrap();
     assert_eq!((waiting.len(), &listed["permits"]["arguments"]), (2, &approved["arguments"]));
-    assert!(site.ok("approvals").contains("1180591620717411303424"));
+    assert!(project.ok("approvals").contains("1180591620717411303424"));
 
-    assert!(site.ok(&format!("approve {yes}")).starts_with("granted"));
-    site.ok(&format!("deny {no}"));
-    site.fails(&format!("approve {no}"), 1, "denied");
-    site.fails("approve apr_unknown", 1, "no request");
+    assert!(project.ok(&format!("approve {yes}")).starts_with("granted"));
+    project.ok(&format!("deny {no}"));
+    project.fails(&format!("approve {no}"), 1, "denied");
+    project.fails("approve apr_unknown", 1, "no request");
     assert_eq!([outcome(&gate, &approved), outcome(&gate, &denied)], ["done", "approval_denied"]);
-    assert_eq!((site.json("approvals").len(), site.json("approvals --all").len()), (0, 2));
+    assert_eq!((project.json("approvals").len(), project.json("approvals --all").len()), (0, 2));
 
-    let action = text(&site.json("effects")[0]["action_id"]).to_owned();
+    let action = text(&project.json("effects")[0]["action_id"]).to_owned();
     for listing in ["approvals --all", "effects", "receipts", &format!("inspect {action}")] {
-        let shown = site.ok(listing);
+        let shown = project.ok(listing);
         assert!(
             shown.contains("forged line")
                 && !shown.contains('\u{1b}')
@@ -92,88 +92,91 @@ fn a_request_is_listed_whole_and_answered_once() {
 
 #[test]
 fn a_request_whose_stored_action_was_altered_is_neither_shown_nor_approved() {
-    let site = Site::new();
-    let (id, _) = ask(&site.gate(), request("bøt", "refund", "large"));
-    edit(&site, "UPDATE approvals SET action_json = replace(action_json, 'large', 'small')");
-    let listed = site.ok("approvals");
+    let project = Project::new();
+    let (id, _) = ask(&project.gate(), request("bøt", "refund", "large"));
+    edit(&project, "UPDATE approvals SET action_json = replace(action_json, 'large', 'small')");
+    let listed = project.ok("approvals");
     assert!(listed.contains("ALTERED") && !listed.contains("small"));
-    site.fails(&format!("approve {id}"), 1, "not the one");
+    project.fails(&format!("approve {id}"), 1, "not the one");
 }
 
 #[test]
 fn tokens_meet_roles_and_quorums() {
-    let site = site_with_people();
-    let gate = site.builder().approver_identity("groups").build().unwrap();
+    let project = site_with_people();
+    let gate = project.builder().approver_identity("groups").build().unwrap();
     let (id, wire) = ask(&gate, request("bøt", "wire", "1"));
     let approve = |name: &str| format!("approve {id} --token-file {name}.jwt");
-    site.fails(&approve("forger"), 1, "signature");
-    site.fails(&approve("intern"), 1, "lacks the role finance");
-    site.fails(&approve("bøt"), 1, "someone else must approve");
-    assert!(site.ok(&format!("approve {id}")).starts_with("not counted"));
+    project.fails(&approve("forger"), 1, "signature");
+    project.fails(&approve("intern"), 1, "lacks the role finance");
+    project.fails(&approve("bøt"), 1, "someone else must approve");
+    assert!(project.ok(&format!("approve {id}")).starts_with("not counted"));
     for _ in 0..2 {
-        assert!(site.ok(&approve("ann")).contains("1 of the 2"));
+        assert!(project.ok(&approve("ann")).contains("1 of the 2"));
     }
     assert_eq!(outcome(&gate, &wire), "pending");
 
-    let mut piped = site.command(ours(), &format!("approve {id} --token-file -"));
+    let mut piped = project.command(ours(), &format!("approve {id} --token-file -"));
     assert!(
         piped
-            .stdin(fs::File::open(site.path("bob.jwt")).unwrap())
+            .stdin(fs::File::open(project.path("bob.jwt")).unwrap())
             .output()
             .unwrap()
             .status
             .success()
     );
     assert_eq!(outcome(&gate, &wire), "done");
-    assert_eq!(site.json("receipts --control FIN-1 --last 1")[0]["approvers"][1]["agent"], "bob");
+    assert_eq!(
+        project.json("receipts --control FIN-1 --last 1")[0]["approvers"][1]["agent"],
+        "bob"
+    );
 }
 
 #[test]
 fn a_bad_identity_file_or_feed_verifies_nobody() {
-    let site = site_with_people();
-    let (id, _) = ask(&site.gate(), request("bøt", "refund", "1"));
+    let project = site_with_people();
+    let (id, _) = ask(&project.gate(), request("bøt", "refund", "1"));
     let revoked = "https://schemas.openid.net/secevent/caep/event-type/session-revoked";
     let event = json!({"iss": "login", "events": {revoked: {"subject": {"format": "opaque", "id": "ann"}}}});
-    site.write("feed", event.to_string());
+    project.write("feed", event.to_string());
     for (extra, code, saying) in [
         ("revocations_file: feed", 1, "revoked"),
         ("revocations_file: absent", 1, "stale"),
         ("user_clam: email", 2, "user_claim"),
         ("jwks_file: keys.json", 2, "exactly one"),
     ] {
-        site.write("other.yaml", format!("{IDENTITY}{extra}\n"));
-        site.fails(
+        project.write("other.yaml", format!("{IDENTITY}{extra}\n"));
+        project.fails(
             &format!("approve {id} --token-file ann.jwt --identity other.yaml"),
             code,
             saying,
         );
     }
-    assert_eq!(site.json("approvals").len(), 1);
+    assert_eq!(project.json("approvals").len(), 1);
 }
 
 #[test]
 fn an_ambiguous_effect_holds_its_budget_until_it_is_resolved() {
-    let site = Site::new();
-    let gate = site.gate();
+    let project = Project::new();
+    let gate = project.gate();
     for id in ["a", "b"] {
         assert_eq!(outcome(&gate, &with(request("lead", "pay", id), "lose_reply", true)), "lost");
     }
-    assert!(site.ok("effects --state ambiguous").contains("holds 100 cents on capped"));
+    assert!(project.ok("effects --state ambiguous").contains("holds 100 cents on capped"));
     edit(
-        &site,
+        &project,
         "UPDATE budget_ledger SET consumed_at = '2001-01-01T00:00:00+00:00' WHERE effect_key = 'pay:a'",
     );
     let spent = || {
         ["consumed", "held"]
-            .map(|key| site.json("inspect --grant capped")[0]["budgets"][0][key].clone())
+            .map(|key| project.json("inspect --grant capped")[0]["budgets"][0][key].clone())
     };
     assert_eq!(spent(), [200, 200]);
 
-    site.fails("resolve pay:a", 2, "--committed");
-    site.fails("resolve pay:a --failed --committed", 2, "cannot be used with");
-    site.ok("resolve pay:a --failed");
-    site.ok("resolve pay:b --committed");
-    site.fails("resolve pay:b --failed", 1, "only an ambiguous one");
+    project.fails("resolve pay:a", 2, "--committed");
+    project.fails("resolve pay:a --failed --committed", 2, "cannot be used with");
+    project.ok("resolve pay:a --failed");
+    project.ok("resolve pay:b --committed");
+    project.fails("resolve pay:b --failed", 1, "only an ambiguous one");
     assert_eq!(spent(), [100, 0]);
     assert_eq!(
         ["a", "b"].map(|id| outcome(&gate, &request("lead", "pay", id))),
@@ -183,81 +186,84 @@ fn an_ambiguous_effect_holds_its_budget_until_it_is_resolved() {
 
 #[test]
 fn delegations_are_made_walked_and_revoked() {
-    let site = Site::new();
+    let project = Project::new();
     let delegate = |parent: &str, by: &str, to: &str, cents| {
-        site.write_grant(to, cents);
-        let made = site.json(&format!("delegate --parent {parent} --file grant.yaml --as {by}"));
+        project.write_grant(to, cents);
+        let made = project.json(&format!("delegate --parent {parent} --file grant.yaml --as {by}"));
         text(&made[0]["delegation_id"]).to_owned()
     };
     let first = delegate("capped", "lead/ann", "middle", 500);
     let second = delegate(&first, "middle", "worker", 500);
-    site.write_grant("worker", 1001);
-    site.fails("delegate --parent capped --file grant.yaml --as lead", 1, "budgets");
-    site.fails("delegate --parent capped --file absent.yaml --as lead", 2, "absent.yaml");
+    project.write_grant("worker", 1001);
+    project.fails("delegate --parent capped --file grant.yaml --as lead", 1, "budgets");
+    project.fails("delegate --parent capped --file absent.yaml --as lead", 2, "absent.yaml");
 
-    let hop = site.json(&format!("inspect --hop {second}")).remove(0);
+    let hop = project.json(&format!("inspect --hop {second}")).remove(0);
     assert_eq!(
         [&hop["depth"], &hop["root_id"], &hop["created_via"]],
         [&json!(2), &json!("capped"), &json!("cli")]
     );
     assert_eq!(hop["chain"][1]["narrowed"], json!(["subject", "budgets"]));
-    let gate = site.gate();
+    let gate = project.gate();
     assert_eq!(outcome(&gate, &request("worker", "pay", "1")), "done");
 
-    site.fails("revoke --created-by lead/bob", 1, "nothing was revoked");
-    site.fails("revoke dlg_unknown", 1, "no delegation");
-    assert_eq!(site.ok("revoke --created-by lead --by ann"), format!("revoked {first} by ann\n"));
+    project.fails("revoke --created-by lead/bob", 1, "nothing was revoked");
+    project.fails("revoke dlg_unknown", 1, "no delegation");
+    assert_eq!(
+        project.ok("revoke --created-by lead --by ann"),
+        format!("revoked {first} by ann\n")
+    );
     assert_eq!(outcome(&gate, &request("worker", "pay", "2")), "authority_revoked");
     let again = format!("{first} was already revoked\nrevoked {second} by cli:local\n");
-    assert_eq!(site.ok("revoke --under capped"), again);
+    assert_eq!(project.ok("revoke --under capped"), again);
 }
 
 #[test]
 fn a_policy_decides_once_a_second_person_has_approved_it() {
-    let site = site_with_people();
+    let project = site_with_people();
     let next = POLICY.replace("limit: 1000", "limit: 2000");
-    site.write("next.yaml", &next);
+    project.write("next.yaml", &next);
     let propose = "policy propose --file next.yaml --token-file bøt.jwt";
-    let request_id = || text(&site.json(propose)[0]["request_id"]).to_owned();
+    let request_id = || text(&project.json(propose)[0]["request_id"]).to_owned();
     let (unverified, verified) = (request_id(), request_id());
-    site.ok(&format!("approve {unverified}"));
-    site.fails(&format!("{propose} --approval {unverified}"), 1, "approver_unverified");
-    site.ok(&format!("approve {verified} --token-file ann.jwt"));
-    assert_eq!(site.json(&format!("{propose} --approval {verified}"))[0]["result"], "committed");
+    project.ok(&format!("approve {unverified}"));
+    project.fails(&format!("{propose} --approval {unverified}"), 1, "approver_unverified");
+    project.ok(&format!("approve {verified} --token-file ann.jwt"));
+    assert_eq!(project.json(&format!("{propose} --approval {verified}"))[0]["result"], "committed");
 
     let pay = || {
         outcome(
-            &site.builder().require_approved_policy(true).build().unwrap(),
+            &project.builder().require_approved_policy(true).build().unwrap(),
             &request("bøt", "pay", "1"),
         )
     };
     assert_eq!(pay(), "policy_unapproved");
-    site.write("ctrlrun.yaml", next);
+    project.write("ctrlrun.yaml", next);
     assert_eq!(pay(), "done");
 }
 
 #[test]
 fn receipts_are_an_export_and_a_broken_chain_is_exit_1() {
-    let site = Site::new();
-    let gate = site.gate();
+    let project = Project::new();
+    let gate = project.gate();
     assert_eq!(
-        (site.ok("receipts"), site.ok("receipts --json")),
+        (project.ok("receipts"), project.ok("receipts --json")),
         ("no receipts yet\n".into(), String::new())
     );
     for id in ["a", "b", "c"] {
         call(&gate, &request("bøt", "pay", id));
     }
     assert_eq!(
-        site.json("receipts --last 2").iter().map(|it| it["seq"].clone()).collect::<Vec<_>>(),
+        project.json("receipts --last 2").iter().map(|it| it["seq"].clone()).collect::<Vec<_>>(),
         [2, 3]
     );
-    site.write("export.jsonl", site.ok("receipts --json"));
-    site.ok("audit export.jsonl --require G11");
-    assert_eq!(site.json("receipts --verify-chain")[0]["verified"], 3);
+    project.write("export.jsonl", project.ok("receipts --json"));
+    project.ok("audit export.jsonl --require G11");
+    assert_eq!(project.json("receipts --verify-chain")[0]["verified"], 3);
 
-    edit(&site, "UPDATE receipts SET json = '{' WHERE seq = 2");
-    assert_eq!(site.json("receipts")[1]["unreadable"], true);
-    let broken = site.run("receipts --verify-chain --json");
+    edit(&project, "UPDATE receipts SET json = '{' WHERE seq = 2");
+    assert_eq!(project.json("receipts")[1]["unreadable"], true);
+    let broken = project.run("receipts --verify-chain --json");
     let found = &serde_json::from_slice::<Value>(&broken.stdout).unwrap()["breaks"][0];
     assert_eq!(
         (broken.status.code(), text(&found["name"]), &found["seq"]),
@@ -269,24 +275,24 @@ const READERS: [&str; 4] = ["approvals --all", "effects", "receipts", "receipts 
 
 #[test]
 fn a_command_that_reads_creates_and_migrates_nothing() {
-    let site = Site::new();
+    let project = Project::new();
     for words in READERS.iter().chain(&[
         "inspect act_1",
         "approve apr_1",
         "resolve k --failed",
         "revoke dlg_1",
     ]) {
-        site.fails(words, 1, "state.db");
+        project.fails(words, 1, "state.db");
     }
-    site.write_grant("worker", 1);
-    site.fails(
+    project.write_grant("worker", 1);
+    project.fails(
         "delegate --parent capped --file grant.yaml --as lead --store-url sqlite://typo.db",
         1,
         "typo.db",
     );
-    assert_eq!(fs::read_dir(site.path("")).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(project.path("")).unwrap().count(), 2);
 
-    let old = Site::of("stores/honest-release-0.1.0.db.gz", "stores/shop-v1.yaml");
+    let old = Project::of("stores/honest-release-0.1.0.db.gz", "stores/shop-v1.yaml");
     let bytes = || fs::read(old.path("honest-release-0.1.0.db")).unwrap();
     let before = bytes();
     for words in READERS {
@@ -297,10 +303,10 @@ fn a_command_that_reads_creates_and_migrates_nothing() {
 
 #[test]
 fn a_closed_pipe_ends_a_listing_quietly() {
-    let site = Site::of("stores/honest-rich.db.gz", "stores/shop-v8.yaml");
+    let project = Project::of("stores/honest-rich.db.gz", "stores/shop-v8.yaml");
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let ended = site
+    let ended = project
         .command(ours(), "receipts --json")
         .stdout(writer)
         .stderr(Stdio::piped())
@@ -311,19 +317,19 @@ fn a_closed_pipe_ends_a_listing_quietly() {
 
 #[test]
 fn a_store_of_version_0_1_is_still_read_used_and_audited() {
-    let site = Site::of("compat/0.1/state.db.gz", "compat/0.1/ctrlrun.yaml");
-    let gate = site.gate();
+    let project = Project::of("compat/0.1/state.db.gz", "compat/0.1/ctrlrun.yaml");
+    let gate = project.gate();
     let pay = |agent, id| outcome(&gate, &request(agent, "pay", id));
     assert_eq!(
         [pay("bøt", "done"), pay("worker", "lost"), pay("revoked", "1")],
         ["committed", "ambiguous", "authority_revoked"]
     );
     assert_eq!(pay("worker", "new"), "budget_exhausted");
-    site.ok("resolve pay:lost --failed");
+    project.ok("resolve pay:lost --failed");
     assert_eq!(pay("worker", "new"), "done");
-    let approvals = site.json("approvals --all");
+    let approvals = project.json("approvals --all");
     assert_eq!(approvals[0]["permits"]["arguments"], request("bøt", "wire", "1")["arguments"]);
     assert_eq!(approvals[0]["approvers"][1]["entitled"], json!(["FIN-1"]));
-    site.ok("receipts --verify-chain");
-    site.ok("audit state.db --policy ctrlrun.yaml --require G1,G3,G11,G17,G19,G22");
+    project.ok("receipts --verify-chain");
+    project.ok("audit state.db --policy ctrlrun.yaml --require G1,G3,G11,G17,G19,G22");
 }

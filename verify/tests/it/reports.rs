@@ -4,12 +4,12 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::site::{Site, ours, text};
+use crate::project::{Project, ours, text};
 
-fn with_actions(actions: &str) -> Site {
-    let site = Site::empty();
-    site.write("ctrlrun.yaml", format!("schema: ctrlrun.policy/v8\nactions:\n  {actions}\n"));
-    site
+fn with_actions(actions: &str) -> Project {
+    let project = Project::empty();
+    project.write("ctrlrun.yaml", format!("schema: ctrlrun.policy/v8\nactions:\n  {actions}\n"));
+    project
 }
 
 #[test]
@@ -26,11 +26,11 @@ fn removing_an_effect_key_fails_a_run_that_requires_it() {
 
 #[test]
 fn a_hostile_action_name_stays_text() {
-    let site = with_actions(r#""<img src=x>]]>\e[2J": {decision: allow, effect: 'pay:{id}'}"#);
-    let terminal = site.ok("verify --only G3 --junit r.xml --html r.html --markdown r.md");
+    let project = with_actions(r#""<img src=x>]]>\e[2J": {decision: allow, effect: 'pay:{id}'}"#);
+    let terminal = project.ok("verify --only G3 --junit r.xml --html r.html --markdown r.md");
     assert!(terminal.contains(r"<img src=x>]]>\u{1b}[2J") && !terminal.contains('\u{1b}'));
     for file in ["r.xml", "r.html", "r.md"] {
-        let report = fs::read_to_string(site.path(file)).unwrap();
+        let report = fs::read_to_string(project.path(file)).unwrap();
         assert!(!report.contains("<img") && !report.contains("]]>") && !report.contains('\u{1b}'));
         assert!(file == "r.xml" || report.contains("&lt;img src=x&gt;"), "{report}");
     }
@@ -38,8 +38,8 @@ fn a_hostile_action_name_stays_text() {
 
 #[test]
 fn a_report_that_would_be_lost_or_do_harm_is_refused_before_the_run() {
-    let site = with_actions("pay: {decision: allow}");
-    let policy = fs::read(site.path("ctrlrun.yaml")).unwrap();
+    let project = with_actions("pay: {decision: allow}");
+    let policy = fs::read(project.path("ctrlrun.yaml")).unwrap();
     for (flags, saying) in [
         ("--junit absent/r.xml", "cannot write absent/r.xml"),
         ("--junit r.xml --html .", "cannot write ."),
@@ -49,58 +49,58 @@ fn a_report_that_would_be_lost_or_do_harm_is_refused_before_the_run() {
         ("--require G28", "not graded yet"),
     ] {
         // Had the run started, this driver would have been the complaint.
-        site.fails(&format!("verify --driver ./absent {flags}"), 2, saying);
+        project.fails(&format!("verify --driver ./absent {flags}"), 2, saying);
     }
-    assert_eq!(fs::read_dir(site.path("")).unwrap().count(), 1);
-    assert_eq!(fs::read(site.path("ctrlrun.yaml")).unwrap(), policy);
+    assert_eq!(fs::read_dir(project.path("")).unwrap().count(), 1);
+    assert_eq!(fs::read(project.path("ctrlrun.yaml")).unwrap(), policy);
 }
 
 #[test]
 fn a_closed_pipe_keeps_the_verdict_and_a_partial_run_keeps_no_badge() {
-    let site = with_actions("pay: {decision: allow}");
-    site.write("badge.json", "of an earlier run");
+    let project = with_actions("pay: {decision: allow}");
+    project.write("badge.json", "of an earlier run");
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let mut verify = site.command(ours(), "verify --only G6 --require G3 --badge badge.json");
+    let mut verify = project.command(ours(), "verify --only G6 --require G3 --badge badge.json");
     let ended = verify.stdout(writer).output().unwrap();
     assert_eq!((ended.status.code(), ended.stderr), (Some(1), Vec::new()));
-    assert!(!site.path("badge.json").exists());
+    assert!(!project.path("badge.json").exists());
 }
 
 #[test]
 fn explain_lists_the_scenarios_that_verify_runs() {
-    let site = with_actions("pay: {decision: allow}");
-    let report: Value = site.ok("verify --only G6 --json").parse().unwrap();
-    let explained = site.ok("explain g5");
+    let project = with_actions("pay: {decision: allow}");
+    let report: Value = project.ok("verify --only G6 --json").parse().unwrap();
+    let explained = project.ok("explain g5");
     let scenarios = report["guarantees"][4]["scenarios"].as_array().unwrap();
     assert!(
         !scenarios.is_empty() && scenarios.iter().all(|it| explained.contains(text(&it["id"])))
     );
     assert!(explained.contains("time never does") && explained.contains("ASI08:2026"));
-    assert_eq!(site.ok("explain").lines().count(), 24);
-    site.fails("explain G25", 2, "not graded yet");
+    assert_eq!(project.ok("explain").lines().count(), 24);
+    project.fails("explain G25", 2, "not graded yet");
 }
 
 #[test]
 fn completions_and_manual_pages_cover_the_commands() {
-    let site = Site::empty();
+    let project = Project::empty();
     for shell in ["bash", "zsh", "fish"] {
-        assert!(site.ok(&format!("completions {shell}")).contains("known-failures"), "{shell}");
+        assert!(project.ok(&format!("completions {shell}")).contains("known-failures"), "{shell}");
     }
-    assert!(site.ok("man").contains(".TH ctrlrun 1"));
-    site.ok("man --dir pages");
+    assert!(project.ok("man").contains(".TH ctrlrun 1"));
+    project.ok("man --dir pages");
     assert!(
-        fs::read_to_string(site.path("pages/ctrlrun-turn-allow.1")).unwrap().contains("budget")
+        fs::read_to_string(project.path("pages/ctrlrun-turn-allow.1")).unwrap().contains("budget")
     );
 }
 
 #[test]
 fn a_password_is_never_echoed() {
-    let site = Site::empty();
+    let project = Project::empty();
     let url = "postgres://ann:s3cret@127.0.0.1:1/db";
-    let stray = site.run(&format!("effects {url}"));
+    let stray = project.run(&format!("effects {url}"));
     let help =
-        site.command(ours(), "effects --help").env("CTRLRUN_STORE_URL", url).output().unwrap();
+        project.command(ours(), "effects --help").env("CTRLRUN_STORE_URL", url).output().unwrap();
     let printed = String::from_utf8([stray.stderr, help.stdout].concat()).unwrap();
     assert!(printed.contains("ann:***@") && !printed.contains("s3cret"), "{printed}");
 }

@@ -96,7 +96,7 @@ pub fn transact(
         "SELECT pg_current_xact_id(), {INCARNATION}, {SETTINGS}, set_config('synchronous_commit', {flush}, true)"
     );
     let identity = script.add(&setup, &[]);
-    let grants: BTreeSet<_> = wanted.tallies.iter().map(|tally| &tally.grant_id).collect();
+    let grants: BTreeSet<_> = wanted.tallies.iter().map(|query| &query.grant_id).collect();
     if !grants.is_empty() {
         // Meeting a row locks it even though nothing is updated. The sums are later statements,
         // so they see what the last holder charged.

@@ -222,12 +222,12 @@ pub fn loads(dialect: Dialect, wanted: &Wanted) -> Vec<Load<'_>> {
     for action_id in &wanted.runs {
         load!(&sql.run, Arguments::Once(vec![action_id.into()]), None, events);
     }
-    for tally in &wanted.tallies {
-        let (sql, bound) = match tally.rows {
+    for query in &wanted.tallies {
+        let (sql, bound) = match query.rows {
             Span::Since(start) => (&sql.window, start.into()),
             Span::After(id) => (&sql.later, id.into()),
         };
-        let arguments = vec![(&tally.grant_id).into(), (&tally.metric).into(), bound];
+        let arguments = vec![(&query.grant_id).into(), (&query.metric).into(), bound];
         load!(sql, Arguments::Once(arguments), None, sums);
     }
     loads

@@ -280,7 +280,8 @@ pub fn tallies_add_the_right_rows(store: &Arc<dyn Store>) {
         .all::<LedgerRow>(&Filter::default())
         .expect("the scan succeeds");
     let sum = |rows| {
-        let tallies = vec![Tally { grant_id: "g".to_owned(), metric: "amount".to_owned(), rows }];
+        let tallies =
+            vec![SumQuery { grant_id: "g".to_owned(), metric: "amount".to_owned(), rows }];
         store
             .read(&Wanted { tallies, ..Wanted::default() })
             .expect("the read succeeds")

@@ -136,7 +136,7 @@ fn a_budget_is_summed_whole_only_at_first_and_before_a_refusal() {
     );
     let batches = rig.door.batches.lock().unwrap();
     let whole =
-        batches.iter().flat_map(|it| &it.tallies).map(|tally| matches!(tally.rows, Span::Since(_)));
+        batches.iter().flat_map(|it| &it.tallies).map(|query| matches!(query.rows, Span::Since(_)));
     assert_eq!(whole.collect::<Vec<_>>(), [true, false, false, false, false, true]);
 }
 

@@ -119,7 +119,7 @@ remarks! {
 type Violation = (i64, String, Vec<String>);
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Findings {
     checked: [AtomicU64; GuaranteeId::ALL.len()],
     findings: Mutex<BTreeMap<Rule, Capped<Violation>>>,
     notes: Mutex<BTreeMap<Remark, Capped<(i64, String)>>>,
@@ -142,7 +142,7 @@ impl<T: Ord> Capped<T> {
     }
 }
 
-impl Tally {
+impl Findings {
     /// Counts one piece of evidence that the guarantee's rules were tried on.
     pub fn checked(&self, guarantee: GuaranteeId) {
         self.checked[guarantee.index()].fetch_add(1, Ordering::Relaxed);

@@ -28,32 +28,32 @@ authority:
       budgets: [{metric: cents, limit: 1000, window: P1D}]
 ";
 
-pub struct Site {
+pub struct Project {
     folder: TempDir,
     /// Set as `CTRLRUN_STORE_URL`; without it, commands look beside the policy.
     pub url: Option<String>,
 }
 
-impl Site {
+impl Project {
     pub fn empty() -> Self {
-        Self { folder: tempfile::Builder::new().prefix("a site ").tempdir().unwrap(), url: None }
+        Self { folder: tempfile::Builder::new().prefix("a project ").tempdir().unwrap(), url: None }
     }
 
     pub fn new() -> Self {
-        let site = Self::empty();
-        site.write("ctrlrun.yaml", POLICY);
-        site
+        let project = Self::empty();
+        project.write("ctrlrun.yaml", POLICY);
+        project
     }
 
-    /// A site whose store is a copy of a packed fixture.
+    /// A project whose store is a copy of a packed fixture.
     pub fn of(store: &str, policy: &str) -> Self {
-        let mut site = Self::empty();
-        site.write("ctrlrun.yaml", fs::read(ctrlrun_testbed::fixture(policy)).unwrap());
-        site.url = Some(format!(
+        let mut project = Self::empty();
+        project.write("ctrlrun.yaml", fs::read(ctrlrun_testbed::fixture(policy)).unwrap());
+        project.url = Some(format!(
             "sqlite://{}",
-            ctrlrun_testbed::unpack(store, site.folder.path()).display()
+            ctrlrun_testbed::unpack(store, project.folder.path()).display()
         ));
-        site
+        project
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

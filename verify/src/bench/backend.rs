@@ -10,7 +10,7 @@ use crate::failure::Failure;
 
 const FILE: &str = "state.db";
 
-pub enum Site {
+pub enum Backend {
     Sqlite(PathBuf),
     Postgres(Box<Server>),
 }
@@ -20,15 +20,15 @@ pub enum Scratch<'a> {
     Schema(&'a Server, String),
 }
 
-impl Site {
-    pub fn reach(url: &str) -> Result<Site, Failure> {
+impl Backend {
+    pub fn reach(url: &str) -> Result<Backend, Failure> {
         match url.split_once("://") {
-            None if url == "sqlite" => Ok(Site::Sqlite(std::env::temp_dir())),
+            None if url == "sqlite" => Ok(Backend::Sqlite(std::env::temp_dir())),
             Some(("sqlite", folder)) if Path::new(folder).is_dir() => {
-                Ok(Site::Sqlite(folder.into()))
+                Ok(Backend::Sqlite(folder.into()))
             }
             Some(("postgres" | "postgresql", _)) => {
-                Ok(Site::Postgres(Box::new(Server::reach(url).map_err(Failure::usage)?)))
+                Ok(Backend::Postgres(Box::new(Server::reach(url).map_err(Failure::usage)?)))
             }
             _ => Err(Failure::usage(
                 "--store-url is `sqlite`, `sqlite://` and a folder that exists, or a postgresql:// URL",
@@ -37,7 +37,7 @@ impl Site {
     }
 
     pub fn is_sqlite(&self) -> bool {
-        matches!(self, Site::Sqlite(_))
+        matches!(self, Backend::Sqlite(_))
     }
 
     pub fn scratch(&self) -> Result<Scratch<'_>, Failure> {
@@ -45,10 +45,10 @@ impl Site {
             Failure::usage(format!("cannot make a scratch store for {self}: {why}"))
         };
         match self {
-            Site::Sqlite(folder) => TempDir::with_prefix_in("ctrlrun-bench-", folder)
+            Backend::Sqlite(folder) => TempDir::with_prefix_in("ctrlrun-bench-", folder)
                 .map(Scratch::Folder)
                 .map_err(|why| refused(&why)),
-            Site::Postgres(server) => {
+            Backend::Postgres(server) => {
                 let name = format!("ctrlrun_bench_{:016x}", rand::random::<u64>());
                 execute(server, &format!("CREATE SCHEMA {name}")).map_err(|why| refused(&why))?;
                 Ok(Scratch::Schema(server, name))
@@ -57,11 +57,11 @@ impl Site {
     }
 }
 
-impl fmt::Display for Site {
+impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Site::Sqlite(folder) => write!(f, "sqlite in {}", folder.display()),
-            Site::Postgres(server) => {
+            Backend::Sqlite(folder) => write!(f, "sqlite in {}", folder.display()),
+            Backend::Postgres(server) => {
                 write!(f, "postgres at {}:{}", server.options.get_host(), server.options.get_port())
             }
         }
