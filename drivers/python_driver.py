@@ -235,7 +235,7 @@ class Driver:
 
     # What the kernel is given: a clock, an executor and providers, all run by the grader.
 
-    def knock(self, hook: str, **fields: Any) -> Any:
+    def call_remote(self, hook: str, **fields: Any) -> Any:
         host, port = self.settings["remote"].rsplit(":", 1)
         with socket.socket() as remote, remote.makefile("rb") as lines:
             remote.connect((host, int(port)))
@@ -256,14 +256,16 @@ class Driver:
 
     def clock(self) -> datetime:
         if self.request.get("step"):
-            self.knock("clock")
+            self.call_remote("clock")
         if "now" in self.request:
             return datetime.fromisoformat(self.request["now"])
         return datetime.now(UTC) + timedelta(microseconds=self.settings["clock_offset_us"])
 
     def executor(self, arguments: Json | None) -> Any:
         try:
-            return self.knock("execute", arguments=arguments, tokens=[self.token(), self.token()])
+            return self.call_remote(
+                "execute", arguments=arguments, tokens=[self.token(), self.token()]
+            )
         except BaseException as error:
             self.raised = error
             raise
@@ -279,13 +281,13 @@ class Driver:
             for value in call["arguments"].values():
                 if isinstance(value, list):
                     value.append("added after the check")
-        return self.knock(hook)
+        return self.call_remote(hook)
 
     def identity(self, wanted: Json | None) -> Provider | None:
         if wanted is None:
             return None
         if wanted["kind"] == "remote":
-            return Provider(lambda _: (who := self.knock("identity")) and principal(who))
+            return Provider(lambda _: (who := self.call_remote("identity")) and principal(who))
         feed = module("revocation").FileRevocationFeed(
             wanted["feed"], issuers=wanted["feed_issuers"], clock=self.clock
         )
@@ -309,11 +311,11 @@ class Driver:
         return Provider(resolve)
 
     def approvals(self) -> Any:
-        knock = self.knock
+        call_remote = self.call_remote
 
         class Announcing(ctrlrun.LocalApprovalProvider):
             def wait(self, request_id: str, timeout: timedelta | None = None) -> Any:
-                knock("wait", approval=request_id)
+                call_remote("wait", approval=request_id)
                 return super().wait(request_id, timeout)
 
         return Announcing(self.store, clock=self.clock)
@@ -412,30 +414,34 @@ class Driver:
         self.control.resume(resume["continuation"], lambda: self.executor(None))
 
     def op_answer(self, answer: Json) -> None:
-        who, request_id = answer["verified"], answer["approval"]
-        if who is not None and answer["entry"] == "console":
-            self.answer_at_console(answer)
-            return
-        with contextlib.ExitStack() as context:
-            if who is not None:
-                approval, approver = module("approval"), principal(who)
-                record = self.store.get_approval(request_id)
-                required = () if record is None else record.request.required_roles
-                held = approval.roles_held(approver, ROLES_CLAIM)
-                entitled = approval.entitled_controls(required, held)
-                context.enter_context(approval._granting_principal(approver, entitled=entitled))
+        if answer["verified"] is None:
             write = self.store.grant_approval if answer["grant"] else self.store.deny_approval
-            write(request_id, answer["name"])
-
-    def answer_at_console(self, answer: Json) -> None:
-        operator, tool = module("gateway.operator"), "approve" if answer["grant"] else "deny"
+            write(answer["approval"], answer["name"])
+            return
+        # The console is the one part of the package that works out an approver's entitlement.
+        operator = module("gateway.operator")
         config = operator.OperatorConfig(principal_header="x-agent", user_header="x-user")
-        approver = Provider(lambda _: principal(answer["verified"]))
-        server = operator.OperatorServer(config, self.control, approver, clock=self.clock)
+        approver = principal(answer["verified"])
+        identity = Provider(lambda _: approver)
+        console = operator.OperatorServer(config, self.control, identity, clock=self.clock)
+        if answer["entry"] == "console":
+            self.answer_at_console(console, answer)
+            return
+        # Its early refusal is left out here, so that the kernel's own check is reached.
+        refuses, operator.unsatisfied = operator.unsatisfied, lambda *_: None
+        try:
+            write = console._approve if answer["grant"] else console._deny
+            write(answer["approval"], answer["name"], approver)
+        finally:
+            operator.unsatisfied = refuses
+
+    @staticmethod
+    def answer_at_console(console: Any, answer: Json) -> None:
+        tool = "approve" if answer["grant"] else "deny"
         params = {"name": tool, "arguments": {"request_id": answer["approval"]}}
         body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
         headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call"}
-        reply = server.handle(json.dumps(body).encode(), {**headers, "Mcp-Name": tool})
+        reply = console.handle(json.dumps(body).encode(), {**headers, "Mcp-Name": tool})
         if error := json.loads(reply.body).get("error"):
             raise ctrlrun.ApprovalMismatch(error["message"], reason="refused_at_console")
 

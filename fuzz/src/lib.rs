@@ -5,6 +5,7 @@
 use std::fs;
 
 use ctrlrun_audit::Audit;
+use ctrlrun_harness::internal::{Commits, Frame};
 use ctrlrun_kernel::{
     Digest, Grant, Policy, Template,
     internal::{
@@ -15,10 +16,8 @@ use ctrlrun_kernel::{
     store::{Head, ReceiptRow},
     turn::TurnGate,
 };
-use ctrlrun_scenarios::{
-    internal::{Commits, Frame, Knock, Request, parse_reply},
-    lint, solver,
-};
+use ctrlrun_model::internal::protocol::{HookCall, Request, parse_reply};
+use ctrlrun_scenarios::{lint, solver};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -133,7 +132,7 @@ pub fn stored_receipt(input: &[u8]) {
 /// Each kind of line in the driver protocol is read or refused. A request that is read can be sent on.
 pub fn protocol_line(input: &[u8]) {
     drop(parse_reply(input));
-    drop(serde_json::from_slice::<Knock>(input));
+    drop(serde_json::from_slice::<HookCall>(input));
     if let Ok(request) = serde_json::from_slice::<Request>(input) {
         assert!(serde_json::to_string(&request).is_ok());
     }

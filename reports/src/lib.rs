@@ -20,3 +20,9 @@ pub use selector::{Selection, Selector};
 pub use verdict::{Counterexample, Exit, Problem, ProblemKind, ScenarioResult, Status, Step};
 pub use verify::{AuthorityInfo, GuaranteeRow, PolicyInfo, Subject, VerifyReport};
 pub use visible::{visible, visible_lines};
+
+/// What only the sibling crates use. No release promises any of it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::verify::NO_FORCED_RACE;
+}

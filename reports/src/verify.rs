@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use crate::{Exit, GuaranteeId, Problem, ScenarioResult, Selection, Selector, Status};
 
+/// The note on the race scenarios of a guarantee that was graded without any of them.
+pub const NO_FORCED_RACE: &str = "no race was forced";
+
 /// Everything that `ctrlrun verify` found.
 #[derive(Debug, Clone)]
 pub struct VerifyReport {
@@ -114,6 +117,15 @@ impl GuaranteeRow {
     /// How many of its scenarios passed or failed.
     pub fn graded(&self) -> usize {
         self.scenarios.iter().filter(|scenario| scenario.status.is_graded()).count()
+    }
+
+    /// What has to be said beside its status, to follow other words.
+    pub(crate) fn caveat(&self) -> String {
+        let mut notes = self.scenarios.iter().flat_map(|scenario| &scenario.notes);
+        notes
+            .find(|note| *note == NO_FORCED_RACE)
+            .map(|note| format!("; {note}"))
+            .unwrap_or_default()
     }
 }
 

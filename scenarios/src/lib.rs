@@ -3,43 +3,34 @@
 //! [`verify`] solves a policy for calls that reach each clause of each guarantee, and plays them
 //! against driver processes on scratch stores.
 
-mod casting;
+mod check_results;
 pub mod driver;
 mod guarantees;
-mod halt;
+mod inputs;
+mod job;
 mod known;
 #[doc(hidden)]
 pub mod lint;
+mod not_passed;
 mod options;
-mod process;
-mod protocol;
-mod proxy;
-mod remote;
+mod recording;
 mod report;
 mod runner;
 mod scenario;
-mod scratch;
 mod script;
-mod sockets;
+mod solved_policy;
 #[doc(hidden)]
 pub mod solver;
-mod stage;
-mod world;
+mod trial;
+
+use std::sync::atomic::Ordering;
 
 use ctrlrun_reports::{GuaranteeId, ScenarioResult, VerifyReport};
 
 pub use known::KnownFailures;
 pub use options::{Deployment, Options, RunError};
 pub use script::Script;
-pub use stage::Documents;
-
-/// What only `ctrlrun bench` and the fuzz targets use. No release promises any of it.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::protocol::{Knock, Request, parse_reply};
-    pub use crate::proxy::frames::{Commits, Frame};
-    pub use crate::scratch::{Link, Server};
-}
+pub use solved_policy::Documents;
 
 /// A built-in scenario.
 #[derive(Clone, Copy, Debug)]
@@ -61,13 +52,18 @@ pub fn catalogue() -> impl Iterator<Item = Listed> {
     })
 }
 
-/// Grades a deployment on a policy. `progress` hears of each scenario as it ends.
+/// Grades a deployment on a policy. `progress` hears of each scenario as it ends, before the
+/// remote is drained, so the report may fail one that it heard of as passed.
 pub fn verify(
     documents: &Documents,
     options: &Options,
     progress: &(dyn Fn(&ScenarioResult) + Sync),
 ) -> Result<VerifyReport, RunError> {
     let started_at = jiff::Timestamp::now();
-    let findings = runner::run(documents, options, progress)?;
-    Ok(report::assemble(documents, options, started_at, findings))
+    let findings = runner::run(documents, options, progress);
+    // Whatever else went wrong may have been the interrupt's doing.
+    if options.interrupted.load(Ordering::SeqCst) {
+        return Err(RunError::Interrupted);
+    }
+    Ok(report::assemble(documents, options, started_at, findings?))
 }

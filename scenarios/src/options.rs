@@ -1,16 +1,19 @@
 //! What a run is asked to do, and why one may not start.
 
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{fs, io};
 
-use ctrlrun_reports::Selection;
+use ctrlrun_harness::internal::{DriverCommand, Subject};
+use ctrlrun_model::internal::Check;
+use ctrlrun_reports::{Selection, Selector};
 
 use crate::known::KnownFailures;
-use crate::process::Launcher;
+use crate::not_passed::Level;
 use crate::script::Script;
 
 const PYTHON_DRIVER: &str = include_str!("python_driver.py");
@@ -28,7 +31,7 @@ pub enum Deployment {
 }
 
 impl Deployment {
-    pub(crate) fn launcher(&self, folder: &Path) -> io::Result<Launcher> {
+    pub(crate) fn subject(&self, folder: &Path) -> io::Result<Box<dyn Subject>> {
         let (program, arguments) = match self {
             Self::Reference(binary) => (binary.into(), vec!["driver".into()]),
             Self::Driver(command) => ("/bin/sh".into(), vec!["-c".into(), command.clone()]),
@@ -38,7 +41,7 @@ impl Deployment {
                 (interpreter.into(), vec![script.into()])
             }
         };
-        Ok(Launcher { program, arguments })
+        Ok(Box::new(DriverCommand { program, arguments }))
     }
 }
 
@@ -57,6 +60,12 @@ pub struct Options {
     pub known_failures: KnownFailures,
     /// Never let the built-in example stand in for the user's policy.
     pub policy_only: bool,
+    /// Judge only what reaches the remote. Differences in replies and records become notes.
+    pub safety_only: bool,
+    /// The most scenarios to play at once. Without it, that follows from the machine and the server.
+    pub jobs: Option<NonZero<usize>>,
+    /// How long the drivers are left running after their last reply, for an execution that comes late.
+    pub drain: Duration,
     /// How long a driver may take over one reply.
     pub patience: Duration,
     /// The command that starts this run, to which `--only` can be added.
@@ -68,6 +77,8 @@ pub struct Options {
 impl Options {
     /// Every scenario, on SQLite.
     pub fn new(deployment: Deployment) -> Self {
+        // Our kernel sets no timer, so all that it does is done when it exits.
+        let has_timers = !matches!(deployment, Deployment::Reference(_));
         Self {
             deployment,
             postgres: None,
@@ -75,10 +86,25 @@ impl Options {
             scripts: Vec::new(),
             known_failures: KnownFailures::default(),
             policy_only: false,
+            safety_only: false,
+            jobs: None,
+            drain: Duration::from_secs(has_timers.into()),
             patience: Duration::from_secs(20),
             rerun: vec!["ctrlrun".into(), "verify".into()],
             interrupted: Arc::default(),
         }
+    }
+
+    pub(crate) fn level(&self) -> Level {
+        if self.safety_only { Level::Safety } else { Level::Conformance }
+    }
+
+    /// The safety checks that `only` names.
+    pub(crate) fn named_checks(&self) -> impl Iterator<Item = &'static Check> {
+        self.only.selectors().iter().filter_map(|selector| match selector {
+            Selector::Scenario(_, id) => Check::named(id),
+            _ => None,
+        })
     }
 
     fn scripts_alone(&self) -> bool {

@@ -1,16 +1,22 @@
 //! From what a run found to its report.
 
+use ctrlrun_harness::internal::StoreFeature;
 use ctrlrun_kernel::Digest;
 use ctrlrun_kernel::internal::yaml::Source;
 use ctrlrun_reports::GuaranteeId::{G8, G9, G22, G24};
-use ctrlrun_reports::{AuthorityInfo, GuaranteeRow, PolicyInfo, Subject, VerifyReport};
+use ctrlrun_reports::internal::NO_FORCED_RACE;
+use ctrlrun_reports::{
+    AuthorityInfo, GuaranteeRow, PolicyInfo, ScenarioResult, Subject, VerifyReport,
+};
 use jiff::Timestamp;
 
+use crate::check_results::{self, CheckResult};
 use crate::guarantees::SUITES;
+use crate::job::Played;
 use crate::options::{Deployment, Options};
-use crate::runner::{Findings, Played};
+use crate::runner::Findings;
 use crate::scenario::Suite;
-use crate::stage::Documents;
+use crate::solved_policy::Documents;
 
 pub fn assemble(
     documents: &Documents,
@@ -18,14 +24,15 @@ pub fn assemble(
     started_at: Timestamp,
     findings: Findings,
 ) -> VerifyReport {
-    let Findings { hello, mut played } = findings;
-    let problems = options
-        .known_failures
-        .apply(&mut played.iter_mut().map(|it| &mut it.result).collect::<Vec<_>>());
-    let mut played = played.into_iter();
+    let Findings { hello, played, backend } = findings;
+    let mut results: Vec<_> = played.iter().map(|it| it.result(options, &*backend)).collect();
+    let mut checks = check_results::judge_all(&played, options, &*backend);
+    let named = results.iter_mut().chain(checks.iter_mut().map(|it| &mut it.result));
+    let problems = options.known_failures.apply(&mut named.collect::<Vec<_>>());
+    let mut jobs = played.iter().zip(results);
     let guarantees = SUITES
         .iter()
-        .map(|suite| row(suite, played.by_ref().take(suite.scenarios.len())))
+        .map(|suite| row(suite, jobs.by_ref().take(suite.scenarios.len()), &checks))
         .collect();
     let Documents { policy, source, authority } = documents;
     let authority_source = authority.as_ref().unwrap_or(source);
@@ -52,10 +59,10 @@ pub fn assemble(
             grants: authority.grants().len(),
             max_delegation_depth: authority.max_depth() as u64,
         }),
-        store: if options.postgres.is_some() { "postgres" } else { "sqlite" }.into(),
+        store: backend.capability().to_string(),
         partial: options.is_partial(),
         guarantees,
-        scripts: played.map(|it| it.result).collect(),
+        scripts: jobs.map(|(_, result)| result).collect(),
         problems,
     }
 }
@@ -64,14 +71,33 @@ fn sha256(source: &Source) -> String {
     hex::encode(Digest::of(source.contents().as_bytes()).as_bytes())
 }
 
-fn row(suite: &Suite, played: impl Iterator<Item = Played>) -> GuaranteeRow {
-    let (scenarios, cases): (Vec<_>, Vec<_>) = played.map(|it| (it.result, it.case)).unzip();
-    let mut row = GuaranteeRow::new(suite.guarantee, scenarios);
-    if let Some(case) = cases.into_iter().flatten().next() {
+fn row<'a>(
+    suite: &Suite,
+    jobs: impl Iterator<Item = (&'a Played<'a>, ScenarioResult)>,
+    checks: &[CheckResult],
+) -> GuaranteeRow {
+    let (played, mut results): (Vec<_>, Vec<_>) = jobs.unzip();
+    note_unforced_races(suite, &mut results);
+    let own = checks.iter().filter(|it| it.has_row && it.check.guarantee == suite.guarantee);
+    results.extend(own.map(|it| it.result.clone()));
+    let mut row = GuaranteeRow::new(suite.guarantee, results);
+    let inputs = played.iter().flat_map(|it| &it.inputs).filter(|it| it.on_example.is_none());
+    if let Some(case) = inputs.flat_map(|it| it.case.clone()).next() {
         row.action = Some(case.proposal.name);
         row.arguments = Some(case.proposal.arguments.into());
         row.effect_key = case.effect_key;
         row.grant_id = case.grant_id.filter(|_| [G8, G9, G22, G24].contains(&suite.guarantee));
     }
     row
+}
+
+/// A guarantee about races that was graded without forcing one has to say so.
+fn note_unforced_races(suite: &Suite, results: &mut [ScenarioResult]) {
+    let is_graded = results.iter().any(|it| it.status.is_graded());
+    let scenarios = suite.scenarios.iter().zip(results);
+    let races: Vec<_> =
+        scenarios.filter(|(it, _)| it.feature == Some(StoreFeature::ForcedRace)).collect();
+    if is_graded && races.iter().all(|(_, result)| !result.status.is_graded()) {
+        races.into_iter().for_each(|(_, result)| result.notes.push(NO_FORCED_RACE.into()));
+    }
 }

@@ -1,287 +1,284 @@
-//! A run: the scratch space, the handshake, and the workers that play the scenarios.
+//! A run: the scratch space, the handshake, and the threads that play the scenarios.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Instant;
 
+use ctrlrun_harness::internal::{Backend, Postgres, Sandbox, ScratchFolder, Shared, Sqlite, Table};
 use ctrlrun_kernel::Mode;
-use ctrlrun_reports::{ScenarioResult, Status};
+use ctrlrun_model::internal::protocol::{Hello, Kind};
+use ctrlrun_model::internal::{Arrival, Worker};
+use ctrlrun_reports::ScenarioResult;
+use jiff::Timestamp;
 
-use crate::casting::{Casting, Part, driver_lacks};
-use crate::guarantees::SUITES;
-use crate::halt::{Checked, Halt};
+use crate::inputs::{InputPicker, Inputs, require};
+use crate::job::{Job, Played};
+use crate::not_passed::{Checked, NotPassed};
 use crate::options::{Options, RunError};
-use crate::protocol::{Capability, Hello};
-use crate::remote::Remote;
-use crate::scenario::{Play, Scenario, Staging, Suite};
-use crate::scratch::{self, Server, Site};
-use crate::script::Script;
-use crate::solver::Case;
-use crate::stage::{Documents, Stage};
-use crate::world::{Lane, Shared, Workbench, World};
+use crate::recording::{Recording, Rows, add_stray};
+use crate::solved_policy::{Documents, SolvedPolicy};
+use crate::trial::Trial;
 
 /// After this many, the driver is taken to hang for good, and the rest is not waited for.
 const MOST_TIMEOUTS: u64 = 3;
-
-/// Something to play.
-#[derive(Clone, Copy)]
-pub enum Job<'a> {
-    Scenario(&'static Suite, &'static Scenario),
-    Script(&'a Script),
-}
-
-/// What came of a job, and the user's action that it was played on.
-pub struct Played {
-    pub result: ScenarioResult,
-    pub case: Option<Case>,
-}
+/// How often a scenario is played while the scratch store is in trouble.
+const MOST_TRIES: usize = 3;
+/// 2030-01-01, for a policy in which nothing runs at any time.
+const SOME_DAY: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
 /// Everything that a run found: scenarios in catalogue order, then scripts.
-pub struct Findings {
+pub struct Findings<'a> {
     pub hello: Option<Hello>,
-    pub played: Vec<Played>,
+    pub played: Vec<Played<'a>>,
+    /// Kept to take passwords out of the report.
+    pub backend: Box<dyn Backend>,
 }
 
 struct Run<'a> {
     options: &'a Options,
-    shared: Shared,
-    site: Site,
-    casting: Casting,
-    /// Why nothing can be played, if the handshake showed that.
-    obstacle: Option<(Status, String)>,
-    /// For each guarantee, what the policy lacks for it to apply.
-    lacks: [OnceLock<Option<String>>; 24],
+    shared: Arc<Shared>,
+    backend: &'a dyn Backend,
+    picker: InputPicker,
+    /// Whether anything can be played, as the handshake showed.
+    handshake: Checked,
+    /// How often a store was found in trouble.
+    store_troubles: AtomicU64,
 }
 
-pub fn run(
+/// One thread's sandbox, and what was played in it.
+#[derive(Default)]
+struct Player<'a> {
+    sandbox: Option<Sandbox>,
+    played: Vec<(usize, Played<'a>)>,
+    strays: Vec<Arrival>,
+}
+
+pub fn run<'a>(
     documents: &Documents,
-    options: &Options,
+    options: &'a Options,
     progress: &(dyn Fn(&ScenarioResult) + Sync),
-) -> Result<Findings, RunError> {
+) -> Result<Findings<'a>, RunError> {
     if documents.policy.mode() == Mode::Observe {
         return Err(RunError::ObserveMode);
     }
     // Declared first, so that it is removed last: after every driver that might write to it.
-    let folder = scratch::folder()?;
-    let site = match &options.postgres {
-        Some(url) => Site::Postgres(Arc::new(Server::reach(url).map_err(RunError::Store)?)),
-        None => Site::Sqlite(folder.path().into()),
+    let folder = ScratchFolder::for_grading()?;
+    let interrupted = &options.interrupted;
+    let backend: Box<dyn Backend> = match &options.postgres {
+        Some(url) => Box::new(Postgres::reach(url, interrupted).map_err(RunError::Store)?),
+        None => Box::new(Sqlite(folder.path().into())),
     };
-    // Workers mostly wait. On Postgres each costs several connections, of which there are few.
-    let most = if options.postgres.is_some() { 4 } else { 8 };
-    let workers = thread::available_parallelism().map_or(4, |cores| 2 * cores.get()).min(most);
+    let subject = options.deployment.subject(folder.path())?;
+    let own = SolvedPolicy::new(documents.clone(), folder.path(), interrupted)?;
     let mut run = Run {
         options,
-        shared: Shared {
-            launcher: options.deployment.launcher(folder.path())?,
-            capabilities: Vec::new(),
-            folder: folder.path().into(),
-            patience: options.patience,
-            interrupted: Arc::clone(&options.interrupted),
-            timeouts: AtomicU64::new(0),
-            requests: AtomicU64::new(0),
-        },
-        site,
-        casting: Casting::new(Stage::new(documents.clone(), folder.path())?, options.policy_only),
-        obstacle: None,
-        lacks: Default::default(),
+        shared: Arc::new(Shared::new(subject, options.patience, Arc::clone(interrupted))),
+        backend: &*backend,
+        picker: InputPicker::new(own, options.policy_only),
+        handshake: Ok(()),
+        store_troubles: AtomicU64::new(0),
     };
-    let mut bench = run.workbench().map_err(|halt| RunError::Store(format!("{halt:?}")))?;
-    let hello = run.meet(&mut bench)?;
-    let played = run.play_all(bench, workers, progress);
-    if options.interrupted.load(Ordering::SeqCst) {
-        return Err(RunError::Interrupted);
-    }
-    Ok(Findings { hello, played })
+    let (mut first, mut hello) = (Player::default(), None);
+    run.handshake = run.shake_hands(&mut first, &mut hello)?;
+    let played = run.play_all(Job::all(options), first, progress);
+    Ok(Findings { hello, played, backend })
 }
 
 impl Run<'_> {
-    fn workbench(&self) -> Checked<Workbench> {
-        Ok(Workbench {
-            idle: Default::default(),
-            remote: Remote::start()?,
-            scratch: self.site.scratch()?,
-            proxy: None,
-        })
+    fn sandbox<'p>(&self, kept: &'p mut Option<Sandbox>) -> Checked<&'p mut Sandbox> {
+        let new =
+            || Sandbox::new(Arc::clone(&self.shared), self.backend, self.picker.own.settings());
+        let sandbox = kept.take().map_or_else(new, Ok)?;
+        Ok(kept.insert(sandbox))
     }
 
-    /// Learns what the deployment can do, and that it loads the policy and opens a store.
-    fn meet(&mut self, bench: &mut Workbench) -> Result<Option<Hello>, RunError> {
-        let mut hello = None;
-        match self.handshake(bench, &mut hello) {
-            Ok(()) => {}
-            Err(Halt::Interrupted) => return Err(RunError::Interrupted),
-            Err(Halt::NotApplicable(why)) => return Err(RunError::Deployment(self.redacted(&why))),
-            Err(Halt::Error(why)) => self.obstacle = Some((Status::Error, self.redacted(&why))),
-            Err(other) => self.obstacle = Some((Status::Error, format!("{other:?}"))),
-        }
-        Ok(hello)
-    }
-
-    fn handshake(&mut self, bench: &mut Workbench, hello: &mut Option<Hello>) -> Checked {
-        let own = Arc::clone(&self.casting.own);
-        *hello = World::new(&self.shared, bench, Arc::clone(&own))?.greet(Lane::FIRST)?;
-        self.shared.capabilities = hello.iter().flat_map(|it| it.capabilities.clone()).collect();
-        let backend = match self.site {
-            Site::Sqlite(_) => Capability::Sqlite,
-            Site::Postgres(_) => Capability::Postgres,
-        };
-        if !self.shared.can(backend) {
-            self.obstacle = Some((Status::NotApplicable, driver_lacks(backend)));
-            return Ok(());
-        }
-        World::new(&self.shared, bench, own)?.ready(&[Lane::FIRST])
-    }
-
-    fn play_all(
+    /// Learns what the subject can do, and that it loads the policy and opens a store.
+    fn shake_hands(
         &self,
-        bench: Workbench,
-        workers: usize,
+        player: &mut Player,
+        hello: &mut Option<Hello>,
+    ) -> Result<Checked, RunError> {
+        let mut tries = 1..MOST_TRIES;
+        loop {
+            let mut can_open = Ok(());
+            let opened = self.sandbox(&mut player.sandbox).and_then(|sandbox| {
+                *hello = Some(sandbox.shake_hands()?);
+                can_open = require(&self.shared, [self.backend.capability()]);
+                sandbox.begin(None, self.picker.own.settings(), SOME_DAY)?;
+                if can_open.is_ok() {
+                    sandbox.ready(&[Worker::FIRST])?;
+                }
+                Ok(())
+            });
+            match opened {
+                Ok(()) => return Ok(can_open),
+                Err(NotPassed::NotApplicable(why)) => {
+                    return Err(RunError::Deployment(self.backend.redact(&why)));
+                }
+                Err(failure) => {
+                    let health =
+                        player.sandbox.take().map_or(Ok(()), |mut it| self.check_store(&mut it));
+                    if health.is_ok() || tries.next().is_none() {
+                        return Ok(health.and(Err(failure)));
+                    }
+                }
+            }
+        }
+    }
+
+    fn threads(&self) -> usize {
+        // They mostly wait.
+        let usual = thread::available_parallelism().map_or(4, |cores| 2 * cores.get());
+        let most = self.options.jobs.map_or(usual.min(self.backend.usual_sandboxes()), usize::from);
+        (1..=most).rfind(|threads| self.backend.has_room_for(*threads, 0)).unwrap_or(1)
+    }
+
+    fn play_all<'j>(
+        &self,
+        jobs: Vec<Job<'j>>,
+        mut first: Player<'j>,
         progress: &(dyn Fn(&ScenarioResult) + Sync),
-    ) -> Vec<Played> {
-        let of_suite =
-            |suite: &'static Suite| suite.scenarios.iter().map(move |it| Job::Scenario(suite, it));
-        let jobs: Vec<_> = SUITES
-            .iter()
-            .flat_map(of_suite)
-            .chain(self.options.scripts.iter().map(Job::Script))
-            .collect();
-        // The long ones go first, so that no worker is left alone with one at the end.
-        let mut order: Vec<_> = (0..jobs.len()).collect();
-        order.sort_by_key(
-            |at| matches!(jobs[*at], Job::Scenario(_, it) if it.staging == Staging::Nothing),
-        );
-        let (next, done) =
-            (AtomicUsize::new(0), jobs.iter().map(|_| OnceLock::new()).collect::<Vec<_>>());
-        let work = |mut bench: Option<Workbench>| {
-            while let Some(&at) = order.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let played = self.play(jobs[at], &mut bench);
-                progress(&played.result);
-                let _ = done[at].set(played);
-            }
+    ) -> Vec<Played<'j>> {
+        let play = |player: &mut Player<'j>, at: usize| {
+            let played = self.play(jobs[at], player);
+            progress(&played.result(self.options, self.backend));
+            player.played.push((at, played));
         };
-        thread::scope(|scope| {
-            for _ in 1..workers {
-                scope.spawn(|| work(None));
-            }
-            work(Some(bench));
+        let threads = self.threads().min(jobs.len());
+        let (mut order, alone): (Vec<_>, Vec<_>) = (0..jobs.len()).partition(|at| {
+            threads == 1 || self.backend.has_room_for(threads, jobs[*at].extra_workers())
         });
-        done.into_iter().filter_map(OnceLock::into_inner).collect()
-    }
-
-    /// Where to play a job, or the verdict that it gets unplayed.
-    fn cast(&self, job: Job) -> Result<Part, (Status, String)> {
-        if let Job::Scenario(suite, scenario) = job {
-            if !self.options.selects(&scenario.id) {
-                return Err((Status::Skipped, "not selected".into()));
+        alone.into_iter().for_each(|at| play(&mut first, at));
+        // The long ones go first, so that no thread is left alone with one at the end.
+        order.sort_by_key(|at| !jobs[*at].is_long());
+        let next = AtomicUsize::new(0);
+        let work = |mut player: Player<'j>| {
+            while let Some(&at) = order.get(next.fetch_add(1, Ordering::Relaxed)) {
+                play(&mut player, at);
             }
-            let lacks = self.lacks[suite.guarantee.index()]
-                .get_or_init(|| self.casting.policy_lacks(suite));
-            lacks.clone().map_or(Ok(()), |why| Err((Status::NotApplicable, why)))?;
-        }
-        self.obstacle.clone().map_or(Ok(()), Err)?;
-        let part = match job {
-            Job::Scenario(_, scenario) => self.casting.part(scenario, &self.shared, &self.site),
-            Job::Script(script) => script.part(&self.casting, &self.shared),
+            self.finish(player)
         };
-        let part = part.map_err(|why| (Status::NotApplicable, why))?;
-        if self.shared.interrupted.load(Ordering::SeqCst) {
-            return Err((Status::Error, "interrupted".into()));
-        }
-        if self.shared.timeouts.load(Ordering::Relaxed) >= MOST_TIMEOUTS {
-            return Err((
-                Status::Error,
-                format!("not run: the driver had hung {MOST_TIMEOUTS} times"),
-            ));
-        }
-        Ok(part)
+        let mut played = thread::scope(|scope| {
+            let others: Vec<_> =
+                (1..threads).map(|_| scope.spawn(|| work(Player::default()))).collect();
+            let mut played = work(first);
+            for other in others {
+                played
+                    .extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            played
+        });
+        played.sort_by_key(|(at, _)| *at);
+        played.into_iter().map(|(_, played)| played).collect()
     }
 
-    fn play(&self, job: Job, bench: &mut Option<Workbench>) -> Played {
+    /// Drains the remote, so that what came late is judged with the rest.
+    fn finish<'j>(&self, mut player: Player<'j>) -> Vec<(usize, Played<'j>)> {
+        let mut recordings: Vec<_> =
+            player.played.iter_mut().flat_map(|it| &mut it.1.recordings).collect();
+        if let (Some(mut sandbox), Some(last)) = (player.sandbox, recordings.last_mut()) {
+            let drained = sandbox.drain(self.options.drain).map_err(NotPassed::from);
+            last.ended = last.ended.clone().and(drained);
+            player.strays.extend(sandbox.take_strays());
+        }
+        player.strays.into_iter().for_each(|arrival| add_stray(&mut recordings, arrival));
+        player.played
+    }
+
+    fn inputs(&self, job: Job) -> Checked<Inputs> {
+        if self.options.interrupted.load(Ordering::SeqCst) {
+            return Err(NotPassed::Interrupted);
+        }
+        job.applies(&self.picker)?;
+        self.handshake.clone()?;
+        let inputs = job.inputs(&self.picker, &self.shared, self.backend)?;
+        if self.shared.timeouts() >= MOST_TIMEOUTS {
+            return Err(NotPassed::error(format!(
+                "not run: the driver had hung {MOST_TIMEOUTS} times"
+            )));
+        }
+        Ok(inputs)
+    }
+
+    fn play<'j>(&self, job: Job<'j>, player: &mut Player) -> Played<'j> {
+        let mut played = Played::new(job);
+        if !job.is_played(self.options) {
+            return played;
+        }
+        let inputs = match self.inputs(job) {
+            Ok(inputs) => inputs,
+            Err(why) => return Played { unplayed: Some(why), ..played },
+        };
         let began = Instant::now();
-        let mut result = match job {
-            Job::Scenario(_, it) => ScenarioResult::new(&it.id, it.claim, Status::Pass),
-            Job::Script(it) => ScenarioResult::new(&it.name, &it.claim, Status::Pass),
-        };
-        let part = match self.cast(job) {
-            Ok(part) => part,
-            Err((status, why)) => {
-                (result.status, result.reason) = (status, Some(why));
-                return Played { result, case: None };
+        for _ in 0..MOST_TRIES {
+            let troubles = self.store_troubles.load(Ordering::SeqCst);
+            let sandbox = match self.sandbox(&mut player.sandbox) {
+                Ok(sandbox) => sandbox,
+                Err(why) => return Played { unplayed: Some(why), ..played },
+            };
+            let mut recording = self.record(job, &inputs, sandbox);
+            let is_suspect =
+                matches!(recording.ended, Err(NotPassed::Broken(_) | NotPassed::Error(_)))
+                    || recording
+                        .history
+                        .replies()
+                        .any(|(_, it)| it.as_ref().is_err_and(|it| it.kind == Kind::Fault));
+            let mut health = if is_suspect { self.check_store(sandbox) } else { Ok(()) };
+            if is_suspect && self.store_troubles.load(Ordering::SeqCst) != troubles {
+                health = health
+                    .and(Err(NotPassed::error("the scratch stores were in trouble meanwhile")));
             }
-        };
-        let attempt =
-            catch_unwind(AssertUnwindSafe(|| self.perform(job, &part, bench, &mut result)));
-        match attempt
-            .unwrap_or_else(|_| Err(Halt::error("the grader panicked, which is a bug in ctrlrun")))
-        {
-            Ok(()) => {
-                let played_on = |why| format!("played on the built-in example, because {why}");
-                result.notes.extend(part.stands_in.iter().map(played_on));
+            if let Err(trouble) = health.clone() {
+                recording.discard_verdict(trouble);
             }
-            Err(Halt::NotApplicable(why)) => {
-                // If the example does not load, what counts is what the user's policy lacks.
-                (result.status, result.reason) =
-                    (Status::NotApplicable, part.stands_in.clone().or(Some(why)));
-            }
-            Err(halt) => {
-                let why = if let Halt::Error(why) = halt { why } else { "interrupted".into() };
-                (result.status, result.reason) = (Status::Error, Some(self.redacted(&why)));
+            if matches!(recording.ended, Err(NotPassed::Error(_) | NotPassed::Interrupted)) {
                 // Its store and its connections are in an unknown state.
-                *bench = None;
+                player
+                    .strays
+                    .extend(player.sandbox.take().into_iter().flat_map(|mut it| it.take_strays()));
+            }
+            played.recordings.push(recording);
+            if health.is_ok() || self.options.interrupted.load(Ordering::SeqCst) {
+                break;
             }
         }
-        result.seconds = began.elapsed().as_secs_f64();
-        Played { result, case: part.case.filter(|_| part.stands_in.is_none()) }
+        Played { seconds: began.elapsed().as_secs_f64(), inputs: Some(inputs), ..played }
     }
 
-    /// Plays a job, and writes a failure into its result.
-    fn perform(
-        &self,
-        job: Job,
-        part: &Part,
-        bench: &mut Option<Workbench>,
-        result: &mut ScenarioResult,
-    ) -> Checked {
-        let ready = bench.take().map_or_else(|| self.workbench(), Ok)?;
-        let mut world = World::new(&self.shared, bench.insert(ready), Arc::clone(&part.stage))?;
-        part.case.iter().for_each(|case| world.adopt(case));
-        let (verdict, rerun) = match job {
-            Job::Script(script) => (script.play(&mut world), ["--script", &script.path]),
-            Job::Scenario(_, scenario) => {
-                let verdict = match (scenario.play, &part.case) {
-                    (Play::OnAction(play), Some(case)) => play(&mut world, case),
-                    (Play::OnAction(_), None) => Err(Halt::error("no action was cast")),
-                    (Play::OnPolicy(play), _) => play(&mut world),
-                };
-                (verdict, ["--only", &scenario.id])
-            }
-        };
-        result.notes = std::mem::take(&mut world.notes);
-        let (reason, expected, observed) = match verdict {
-            Err(Halt::Broken { expected, observed }) => {
-                (format!("expected: {expected}"), expected, observed)
-            }
-            Err(Halt::ControlFailed { expected, observed }) => {
-                ("control failed".into(), expected, observed)
-            }
-            other => return other,
-        };
-        let mut evidence = world.counterexample(expected, self.redacted(&observed))?;
-        evidence.steps.iter_mut().for_each(|step| step.outcome = self.redacted(&step.outcome));
-        let words = self.options.rerun.iter().map(String::as_str).chain(rerun);
-        evidence.rerun = self.redacted(&shlex::try_join(words).unwrap_or_default());
-        (result.status, result.reason, result.counterexample) =
-            (Status::Fail, Some(reason), Some(evidence));
-        Ok(())
+    fn check_store(&self, sandbox: &mut Sandbox) -> Checked {
+        let health = sandbox.store().check_health();
+        self.store_troubles.fetch_add(health.is_err().into(), Ordering::SeqCst);
+        Ok(health?)
     }
 
-    fn redacted(&self, text: &str) -> String {
-        match &self.site {
-            Site::Postgres(server) => server.redact(text),
-            Site::Sqlite(_) => text.into(),
+    fn record(&self, job: Job, inputs: &Inputs, sandbox: &mut Sandbox) -> Recording {
+        let Inputs { policy, case, .. } = inputs;
+        let now = case.as_ref().or(policy.solver.cases().first()).map_or(SOME_DAY, |case| case.now);
+        let begun =
+            sandbox.begin(Some(job.origin()), policy.settings(), now).map_err(NotPassed::from);
+        let mut trial = Trial::new(sandbox, Arc::clone(policy), self.options.level());
+        let play = AssertUnwindSafe(|| begun.and_then(|()| job.play(&mut trial, case.as_ref())));
+        let ended = catch_unwind(play).unwrap_or_else(|_| {
+            Err(NotPassed::error("the grader panicked, which is a bug in ctrlrun"))
+        });
+        let settled = trial.sandbox.settle().map_err(NotPassed::from);
+        let mut recording = Recording {
+            history: trial.sandbox.end(),
+            expectations: trial.take_expectations(),
+            ended: ended.and(settled),
+            concerns: job.concerns(),
+            rows: Rows::default(),
+        };
+        let is_broken = matches!(recording.verdict().0, Err(NotPassed::Broken(_)));
+        if is_broken || (recording.ended.is_ok() && recording.violations().next().is_some()) {
+            // The finding stands without them.
+            let mut rows = |table| trial.records().all(table).ok().flatten().unwrap_or_default();
+            let (receipts, events, effects) =
+                (rows(Table::Receipts), rows(Table::Events), rows(Table::Effects));
+            recording.rows = Rows { receipts, events, effects };
         }
+        recording
     }
 }

@@ -1,38 +1,27 @@
 //! What a scenario is: one clause of one guarantee, and what it takes to try it.
 
+use ctrlrun_harness::internal::StoreFeature;
 use ctrlrun_reports::GuaranteeId;
 
-use crate::halt::Checked;
-use crate::protocol::Capability;
+use crate::not_passed::{Checked, Level};
+use crate::solved_policy::SolvedPolicy;
 use crate::solver::Case;
-use crate::stage::Stage;
-use crate::world::World;
+use crate::trial::Trial;
+use ctrlrun_model::internal::protocol::Capability;
 
 /// Something that a scenario asks of the action it is played on.
 #[derive(Clone, Copy)]
 pub struct Need {
     /// Completes "it needs an action that can run and ...".
     pub what: &'static str,
-    pub met: fn(&Stage, &Case) -> bool,
-}
-
-/// What a scenario does to the store behind the deployment's back.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Staging {
-    Nothing,
-    /// Holds a racer between its read and its write.
-    Window,
-    /// Tears connections to Postgres.
-    Tear,
-    /// Needs a store with a clock of its own.
-    StoreClock,
+    pub met: fn(&SolvedPolicy, &Case) -> bool,
 }
 
 #[derive(Clone, Copy)]
 pub enum Play {
-    OnAction(fn(&mut World, &Case) -> Checked),
+    OnAction(fn(&mut Trial, &Case) -> Checked),
     /// For a clause that can be tried although nothing may run.
-    OnPolicy(fn(&mut World) -> Checked),
+    OnPolicy(fn(&mut Trial) -> Checked),
 }
 
 pub struct Scenario {
@@ -40,14 +29,16 @@ pub struct Scenario {
     pub claim: &'static str,
     pub needs: Vec<Need>,
     pub capabilities: Vec<Capability>,
-    pub staging: Staging,
+    pub feature: Option<StoreFeature>,
+    /// How many workers it starts beyond the usual two.
+    pub extra_workers: usize,
     pub play: Play,
 }
 
 pub fn scenario(
     name: &str,
     claim: &'static str,
-    play: fn(&mut World, &Case) -> Checked,
+    play: fn(&mut Trial, &Case) -> Checked,
 ) -> Scenario {
     Scenario::new(name, claim, Play::OnAction(play))
 }
@@ -55,7 +46,7 @@ pub fn scenario(
 pub fn policy_scenario(
     name: &str,
     claim: &'static str,
-    play: fn(&mut World) -> Checked,
+    play: fn(&mut Trial) -> Checked,
 ) -> Scenario {
     Scenario::new(name, claim, Play::OnPolicy(play))
 }
@@ -63,7 +54,7 @@ pub fn policy_scenario(
 impl Scenario {
     fn new(name: &str, claim: &'static str, play: Play) -> Self {
         let (needs, capabilities) = (Vec::new(), Vec::new());
-        Self { id: name.into(), claim, needs, capabilities, staging: Staging::Nothing, play }
+        Self { id: name.into(), claim, needs, capabilities, feature: None, extra_workers: 0, play }
     }
 
     pub fn on(mut self, needs: &[Need]) -> Self {
@@ -76,8 +67,12 @@ impl Scenario {
         self
     }
 
-    pub fn staged(self, staging: Staging) -> Self {
-        Self { staging, ..self }
+    pub fn using(self, feature: StoreFeature) -> Self {
+        Self { feature: Some(feature), ..self }
+    }
+
+    pub fn with_workers(self, workers: usize) -> Self {
+        Self { extra_workers: workers.saturating_sub(2), ..self }
     }
 }
 
@@ -86,6 +81,8 @@ pub struct Suite {
     pub guarantee: GuaranteeId,
     /// Whether the user's policy gives the guarantee anything to protect.
     pub applies: Applies,
+    /// Whether it says that something must not run, or only what is told and recorded.
+    pub concerns: Level,
     pub scenarios: Vec<Scenario>,
 }
 
@@ -110,6 +107,15 @@ impl Suite {
             capabilities: [capabilities, &own.capabilities].concat(),
             ..own
         };
-        Self { guarantee, scenarios: scenarios.into_iter().map(complete).collect(), applies }
+        Self {
+            guarantee,
+            scenarios: scenarios.into_iter().map(complete).collect(),
+            applies,
+            concerns: Level::Safety,
+        }
+    }
+
+    pub fn about_records(self) -> Self {
+        Self { concerns: Level::Conformance, ..self }
     }
 }

@@ -36,6 +36,7 @@ struct Verify<'a> {
     guarantees: Vec<VerifyRow<'a>>,
     kernel: Value,
     scripts: &'a [ScenarioResult],
+    level: &'static str,
 }
 
 #[derive(Serialize)]
@@ -77,7 +78,7 @@ struct AuditRow<'a> {
     violations: u64,
 }
 
-pub fn verify(report: &VerifyReport, page: &Page) -> String {
+pub fn verify(report: &VerifyReport, level: &'static str, page: &Page) -> String {
     let (name, version) = match &report.subject {
         Subject::ReferenceKernel => ("reference kernel", VERSION),
         Subject::Deployment { name, version } => (name.as_str(), version.as_str()),
@@ -92,6 +93,7 @@ pub fn verify(report: &VerifyReport, page: &Page) -> String {
         guarantees: report.guarantees.iter().map(verify_row).collect(),
         kernel: json!({"name": name, "version": version, "reference": reference}),
         scripts: &report.scripts,
+        level,
     };
     document("ctrlrun.verify/v1", page, body)
 }
@@ -109,7 +111,7 @@ fn verify_row(row: &GuaranteeRow) -> VerifyRow<'_> {
         grant_id: &row.grant_id,
         descends_from: row.id.guarantee().owasp,
         detail: json!({
-            "summary": format!("{graded} of {total} scenarios graded"),
+            "summary": format!("{graded} of {total} scenarios graded{}", row.caveat()),
             "graded": graded,
             "scenarios": total,
         }),

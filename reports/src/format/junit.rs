@@ -81,7 +81,7 @@ fn suite(xml: &mut Xml, page: &Page, cases: &[Case]) -> io::Result<()> {
             })?;
             cases.iter().try_for_each(|case| case.write(xml))?;
             let notes: String =
-                text::notes(page).iter().map(|note| text::wrap("- ", note)).collect();
+                text::notes(page).iter().map(|note| super::wrap("- ", note)).collect();
             xml.create_element("system-out").write_text_content(BytesText::new(&notes))?;
             xml.create_element("system-err").write_empty()?;
             Ok(())
@@ -121,7 +121,7 @@ impl Case {
             status,
             kind: "run".to_owned(),
             message: message.to_owned(),
-            account: text::wrap("", message),
+            account: super::wrap("", message),
             output: String::new(),
             seconds: 0.0,
         }

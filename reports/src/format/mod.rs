@@ -9,9 +9,11 @@ mod junit;
 mod markdown;
 mod page;
 mod text;
+mod wrap;
 
 use page::Page;
-pub use text::{explanation, wrap};
+pub use text::explanation;
+pub use wrap::wrap;
 
 use crate::{AuditReport, Exit, Selection, VerifyReport};
 
@@ -25,6 +27,8 @@ pub enum Report {
     Verify(VerifyReport),
     /// From `ctrlrun audit`.
     Audit(AuditReport),
+    /// From `ctrlrun verify --safety-only`, which every format says.
+    Safety(VerifyReport),
 }
 
 impl From<VerifyReport> for Report {
@@ -43,7 +47,7 @@ impl Report {
     /// Adds a problem for each required guarantee or scenario that was not graded.
     pub fn require(&mut self, required: &Selection) {
         match self {
-            Self::Verify(report) => report.require(required),
+            Self::Verify(report) | Self::Safety(report) => report.require(required),
             Self::Audit(report) => report.require(required),
         }
     }
@@ -51,7 +55,7 @@ impl Report {
     /// How the run ends.
     pub fn exit(&self) -> Exit {
         match self {
-            Self::Verify(report) => report.exit(),
+            Self::Verify(report) | Self::Safety(report) => report.exit(),
             Self::Audit(report) => report.exit(),
         }
     }
@@ -64,7 +68,8 @@ impl Report {
     /// For programs.
     pub fn json(&self) -> String {
         match self {
-            Self::Verify(report) => json::verify(report, &self.page()),
+            Self::Verify(report) => json::verify(report, "conformance", &self.page()),
+            Self::Safety(report) => json::verify(report, "safety", &self.page()),
             Self::Audit(report) => json::audit(report, &self.page()),
         }
     }
@@ -92,6 +97,7 @@ impl Report {
     fn page(&self) -> Page<'_> {
         match self {
             Self::Verify(report) => Page::of_verify(report),
+            Self::Safety(report) => Page::of_safety(report),
             Self::Audit(report) => Page::of_audit(report),
         }
     }

@@ -15,7 +15,9 @@ pub struct Page<'a> {
     pub command: &'static str,
     /// What was judged, as labelled lines for people.
     pub facts: Vec<(&'static str, String)>,
-    /// The same for programs.
+    /// The paths among them, which a line must not break inside.
+    pub paths: Vec<&'a str>,
+    /// The same facts for programs.
     pub properties: Vec<(&'static str, String)>,
     pub rows: Vec<Row<'a>>,
     pub notes: &'a [Note],
@@ -82,6 +84,19 @@ pub struct Badge {
 
 impl<'a> Page<'a> {
     pub fn of_verify(report: &'a VerifyReport) -> Self {
+        Self::of_grade(report, "declared guarantees pass", "verified")
+    }
+
+    pub fn of_safety(report: &'a VerifyReport) -> Self {
+        let mut page = Self::of_grade(report, "guarantees pass the safety level", "safety");
+        page.facts
+            .push(("level", "safety only: what reached the remote, not replies or records".into()));
+        page.properties.push(("level", "safety".into()));
+        page
+    }
+
+    /// `pass` words the summary, and `badge` starts the badge's message.
+    fn of_grade(report: &'a VerifyReport, pass: &str, badge: &str) -> Self {
         let rows: Vec<_> = (report.guarantees.iter().map(Row::of_guarantee))
             .chain(report.scripts.iter().map(Row::of_script))
             .collect();
@@ -104,7 +119,7 @@ impl<'a> Page<'a> {
             format!("{place}, {}", count(authority.grants as u64, "grant"))
         });
 
-        let lead = format!("{} declared guarantees pass on {graded}", counts.badge);
+        let lead = format!("{} {pass} on {graded}", counts.badge);
         let mut summary = summarise(lead, &rows, "not applicable", &report.problems);
         if !report.scripts.is_empty() {
             let passed = report.scripts.iter().filter(|s| s.status == Status::Pass).count();
@@ -117,6 +132,7 @@ impl<'a> Page<'a> {
         let conclusive = !report.partial && matches!(exit, Exit::Success | Exit::Failure);
         Self {
             command: "verify",
+            paths: report.authority.iter().map(|it| &*it.path).chain([&*policy.path]).collect(),
             facts: vec![
                 ("kernel", kernel),
                 ("policy", format!("{} ({}, mode: {})", policy.path, policy.schema, policy.mode)),
@@ -135,7 +151,7 @@ impl<'a> Page<'a> {
                 ("store", report.store.clone()),
             ],
             badge: conclusive
-                .then(|| Badge::new(format!("verified {}{caveat}", counts.badge), &counts, exit)),
+                .then(|| Badge::new(format!("{badge} {}{caveat}", counts.badge), &counts, exit)),
             rows,
             notes: &[],
             limits: &[],
@@ -178,6 +194,7 @@ impl<'a> Page<'a> {
         let exit = report.exit();
         Self {
             command: "audit",
+            paths: report.policies.iter().map(|it| &*it.path).chain([&*source.location]).collect(),
             facts,
             properties: vec![("source", source.location.clone()), ("head", head)],
             summary: summarise(lead, &rows, "not checkable", &report.problems),
@@ -231,9 +248,10 @@ impl<'a> Row<'a> {
             coverage: match status {
                 Status::Skipped | Status::NotApplicable => String::new(),
                 _ => format!(
-                    "{} of {} graded",
+                    "{} of {} graded{}",
                     row.graded(),
-                    count(row.scenarios.len() as u64, "scenario")
+                    count(row.scenarios.len() as u64, "scenario"),
+                    row.caveat()
                 ),
             },
             reason: row.reason().map(first_line),
@@ -365,7 +383,7 @@ fn ids(rows: &[Row], wanted: impl Fn(&Row) -> bool) -> Vec<GuaranteeId> {
 }
 
 /// `G1, G2, G5-G9`.
-fn list(ids: &[GuaranteeId]) -> String {
+pub fn list(ids: &[GuaranteeId]) -> String {
     let span = |run: &[GuaranteeId]| match run {
         [first, _, .., last] => format!("{first}-{last}"),
         short => short.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),

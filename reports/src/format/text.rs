@@ -2,12 +2,11 @@
 
 use console::{Style, measure_text_width, pad_str};
 use serde_json::Value;
-use textwrap::{Options, WordSeparator, WordSplitter};
 
-use super::page::{Page, Row, count, label_of};
+use super::page::{Page, Row, count, label_of, list};
+use super::wrap::{COLUMNS, wrap, wrap_around};
+use crate::verify::NO_FORCED_RACE;
 use crate::{Counterexample, Exit, GuaranteeId, Note, ScenarioResult, Status, visible};
-
-const COLUMNS: usize = 100;
 
 /// A terminal shows the end of a long counterexample; the JSON and HTML reports hold all of it.
 const STEPS_SHOWN: usize = 30;
@@ -18,19 +17,26 @@ pub fn render(page: &Page, colour: bool) -> String {
     let title = bold.apply_to(format!("ctrlrun {}", page.command));
     let mut out = format!("{title} — {}\n", page.byline());
     for (name, value) in &page.facts {
-        out += &wrap(&format!("{name:<11}"), value);
+        out += &wrap_around(&format!("{name:<11}"), value, &page.paths);
     }
     out += "\n";
 
     let width = |part: fn(&Row) -> usize| page.rows.iter().map(part).max().unwrap_or(0);
     let (id_width, label_width) =
         (width(|row| row.id().len()).max(4), width(|row| row.label.len()));
-    for row in &page.rows {
+    let (skipped, shown): (Vec<_>, Vec<_>) =
+        page.rows.iter().partition(|row| row.status == Status::Skipped);
+    for row in shown {
         let title = visible(row.title);
         let title = pad_str(&title, 32, console::Alignment::Left, None);
         let title = console::truncate_str(&title, 32, "…");
         let label = paint(row.status, colour).apply_to(format!("{:<label_width$}", row.label));
         out += &wrap(&format!("{:<id_width$} {title} {label}  ", row.id()), &row.detail());
+    }
+    let skipped: Vec<_> = skipped.iter().filter_map(|row| row.guarantee).collect();
+    if !skipped.is_empty() {
+        let label = paint(Status::Skipped, colour).apply_to("SKIP");
+        out += &wrap(&format!("{label} "), &format!("not selected: {}", list(&skipped)));
     }
 
     let mut section = |heading: &str, body: String| {
@@ -85,21 +91,12 @@ pub fn explanation(id: GuaranteeId, scenarios: &[(&str, &str)]) -> String {
     out
 }
 
-/// One paragraph of untrusted `text` after a trusted `lead`, filled to 100 columns under itself.
-pub fn wrap(lead: &str, text: &str) -> String {
-    let hang = " ".repeat(measure_text_width(lead));
-    let options = Options::new(COLUMNS.saturating_sub(hang.len()).max(20))
-        .word_separator(WordSeparator::AsciiSpace)
-        .word_splitter(WordSplitter::NoHyphenation);
-    let lines = textwrap::wrap(&visible(text), options).join(&format!("\n{hang}"));
-    format!("{lead}{lines}").trim_end().to_owned() + "\n"
-}
-
 /// Every note of a report, each once.
 pub fn notes(page: &Page) -> Vec<String> {
     let mut seen: Vec<(&str, Vec<&str>)> = Vec::new();
     for scenario in page.rows.iter().flat_map(|row| row.scenarios) {
-        for note in &scenario.notes {
+        // That one stands in the guarantee's row.
+        for note in scenario.notes.iter().filter(|note| *note != NO_FORCED_RACE) {
             match seen.iter_mut().find(|(text, _)| text == note) {
                 Some((_, ids)) => ids.push(&scenario.id),
                 None => seen.push((note, vec![&scenario.id])),
@@ -196,10 +193,8 @@ fn counterexample(example: &Counterexample) -> String {
         out += &tail(lines.collect(), ROWS_SHOWN, &format!("earlier {name}"));
     }
     if !example.rerun.is_empty() {
-        out += &format!(
-            "  rerun:    {}\n",
-            fold_command(&visible(&example.rerun), "  rerun:    ".len())
-        );
+        // One line, so that it can be pasted.
+        out += &format!("  rerun:    {}\n", visible(&example.rerun));
     }
     out
 }
@@ -221,34 +216,6 @@ fn brief(row: &Value, keys: &[&str]) -> String {
     });
     let line = fields.collect::<Vec<_>>().join(" ");
     if line.is_empty() { row.to_string() } else { line }
-}
-
-/// Continues a long command with backslashes, outside quotes only, so that it can still be pasted.
-fn fold_command(command: &str, indent: usize) -> String {
-    let mut quote = None;
-    let mut escaped = false;
-    let words = command.split(|c| {
-        let literal = std::mem::take(&mut escaped);
-        match (quote, c) {
-            _ if literal => {}
-            (None | Some('"'), '\\') => escaped = true,
-            (None, '\'' | '"') => quote = Some(c),
-            (Some(open), _) if open == c => quote = None,
-            (None, ' ') => return true,
-            _ => {}
-        }
-        false
-    });
-    let mut lines: Vec<String> = Vec::new();
-    for word in words {
-        let fits =
-            |line: &str| indent + measure_text_width(&format!("{line} {word} \\")) <= COLUMNS;
-        match lines.last_mut().filter(|line| fits(line)) {
-            Some(line) => *line += &format!(" {word}"),
-            None => lines.push(word.to_owned()),
-        }
-    }
-    lines.join(&format!(" \\\n{}", " ".repeat(indent)))
 }
 
 fn paint(status: Status, colour: bool) -> Style {

@@ -39,10 +39,24 @@ fn the_terminal_report_fits_100_columns() {
     let reports = [Report::from(failing(&wide)), erroring(&wide).into(), audit(&wide).into()];
     let texts = reports.iter().flat_map(|report| [report.text(false), report.text(true)]);
     for text in texts.chain(GuaranteeId::ALL.map(|id| explanation(id, &[]))) {
-        for line in text.lines() {
+        for line in text.lines().filter(|line| !line.starts_with("  rerun:")) {
             assert!(console::measure_text_width(line) <= 100, "{line}");
         }
     }
+}
+
+#[test]
+fn no_line_breaks_inside_an_id_a_path_or_a_command() {
+    let (id, path) = (format!("apr_{}", "0".repeat(120)), "a folder/with spaces/".repeat(8));
+    let mut report = failing(&id);
+    report.scripts.clear();
+    report.policy.path.clone_from(&path);
+    let evidence = report.guarantees[3].scenarios[1].counterexample.as_mut().unwrap();
+    evidence.expected = format!("one call (`{path}script.yaml:7`)");
+    let rerun = evidence.rerun.clone();
+    let text = Report::from(report).text(false);
+    assert_eq!(text.matches("apr_").count(), text.matches(&id).count(), "{text}");
+    assert_eq!((text.matches(&path).count(), text.matches(&rerun).count()), (2, 1), "{text}");
 }
 
 #[test]

@@ -11,8 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::http::Http;
-use crate::process::lock;
-use crate::protocol::{Failure, Hook, Instruction, Knock, Who};
+use ctrlrun_harness::internal::lock;
+use ctrlrun_model::internal::protocol::{Failure, Hook, HookCall, Instruction, Who};
 
 /// The payload of a panic that the remote asked for.
 pub struct ScriptedPanic;
@@ -28,19 +28,19 @@ pub struct Serving {
 }
 
 #[derive(Default)]
-pub struct Line(pub Mutex<Serving>);
+pub struct Hooks(pub Mutex<Serving>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("NotExecuted: not executed, said a library that cannot know")]
 struct Wrapper(#[source] NotExecuted);
 
-impl Line {
+impl Hooks {
     /// Uses a plain socket: bytes sent through the kernel's transport would count as offered.
-    fn knock(&self, hook: Hook, fill: impl FnOnce(&mut Knock)) -> io::Result<Instruction> {
+    fn call_remote(&self, hook: Hook, fill: impl FnOnce(&mut HookCall)) -> io::Result<Instruction> {
         let Serving { id, remote, .. } = lock(&self.0).clone();
-        let mut knock = Knock { id, hook, arguments: None, tokens: Vec::new(), approval: None };
-        fill(&mut knock);
-        let mut line = serde_json::to_vec(&knock)?;
+        let mut call = HookCall { id, hook, arguments: None, tokens: Vec::new(), approval: None };
+        fill(&mut call);
+        let mut line = serde_json::to_vec(&call)?;
         line.push(b'\n');
         let mut stream = TcpStream::connect(remote)?;
         stream.write_all(&line)?;
@@ -52,13 +52,13 @@ impl Line {
     }
 
     pub fn provide(&self, hook: Hook, approval: Option<String>) -> Result<Value, BoxError> {
-        obey(self.knock(hook, |knock| knock.approval = approval)?)
+        obey(self.call_remote(hook, |call| call.approval = approval)?)
     }
 
     pub async fn execute(&self, action: &Action, http: &mut Http) -> Result<Value, BoxError> {
-        let told = self.knock(Hook::Execute, |knock| {
-            knock.arguments = Some(action.arguments.clone().into());
-            knock.tokens = [(); 2].map(|()| ctrlrun_kernel::idempotency_token().ok()).into();
+        let told = self.call_remote(Hook::Execute, |call| {
+            call.arguments = Some(action.arguments.clone().into());
+            call.tokens = [(); 2].map(|()| ctrlrun_kernel::idempotency_token().ok()).into();
         })?;
         match told {
             Instruction::Http(steps) => http.run(&steps).await.map(|()| Value::Null),
@@ -97,7 +97,7 @@ fn obey(instruction: Instruction) -> Result<Value, BoxError> {
     })
 }
 
-impl Clock for Line {
+impl Clock for Hooks {
     fn now(&self) -> Timestamp {
         let (now, step, offset) = {
             let serving = lock(&self.0);
@@ -105,13 +105,13 @@ impl Clock for Line {
         };
         if step {
             // A grader that has gone is noticed at stdin.
-            let _ = self.knock(Hook::Clock, |_| ());
+            let _ = self.call_remote(Hook::Clock, |_| ());
         }
         now.unwrap_or_else(|| Timestamp::now().checked_add(offset).unwrap_or_default())
     }
 }
 
-impl IdentityProvider for Line {
+impl IdentityProvider for Hooks {
     fn resolve<'a>(&'a self, _: &'a IdentityContext) -> Resolving<'a> {
         let answer = self.provide(Hook::Identity, None).and_then(|answer| {
             Ok(serde_json::from_value::<Option<Who>>(answer)?.as_ref().map(principal))
@@ -127,11 +127,11 @@ pub fn principal(who: &Who) -> Principal {
     principal
 }
 
-/// A provider that knocks at this hook.
+/// A provider that calls this hook.
 pub fn provider<I>(
-    line: &Arc<Line>,
+    hooks: &Arc<Hooks>,
     hook: Hook,
 ) -> impl Fn(I) -> Ready<Result<Value, BoxError>> + use<I> {
-    let line = Arc::clone(line);
-    move |_| ready(line.provide(hook, None))
+    let hooks = Arc::clone(hooks);
+    move |_| ready(hooks.provide(hook, None))
 }

@@ -1,24 +1,25 @@
 //! Requests that an executor makes through the kernel's transport.
 
-use std::collections::{HashMap, HashSet};
-use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use ctrlrun_kernel::transport::{Client, Connection, Request};
 use ctrlrun_kernel::{BoxError, block_on};
 
-use crate::protocol::{HttpStep, Via};
+use ctrlrun_model::internal::protocol::{HttpStep, Via};
 
 #[derive(Default)]
 pub struct Http {
     kept: HashMap<u16, Connection>,
-    /// The transport adopts no sockets, so these ports are spoken to without it.
-    foreign: HashSet<u16>,
+    unsupported: Option<&'static str>,
 }
 
 impl Http {
     pub async fn run(&mut self, steps: &[HttpStep]) -> Result<(), BoxError> {
+        // Without the transport, the outcome would be this driver's own word.
+        if steps.iter().any(|step| step.via == Via::Foreign) {
+            return Err((*self.unsupported.insert("the transport adopts no socket")).into());
+        }
         let mut last = Ok(());
         for step in steps {
             last = self.request(step).await;
@@ -26,13 +27,12 @@ impl Http {
         last
     }
 
+    /// Why the last steps could not be made, if they could not.
+    pub fn take_unsupported(&mut self) -> Option<&'static str> {
+        self.unsupported.take()
+    }
+
     async fn request(&mut self, step: &HttpStep) -> Result<(), BoxError> {
-        if step.via == Via::Foreign || self.foreign.contains(&step.port) {
-            self.foreign.insert(step.port);
-            let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, step.port))?;
-            socket.write_all(b"POST / HTTP/1.1\r\nContent-Length: 2\r\n\r\n{}")?;
-            return Ok(socket.read_exact(&mut [0])?);
-        }
         let client = Client::new().with_timeout(Duration::from_millis(step.timeout_ms));
         let body = format!("{{}}{}", " ".repeat(step.padding));
         let request = Request::post(format!("http://127.0.0.1:{}/", step.port)).body(body)?;

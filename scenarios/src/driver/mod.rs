@@ -1,5 +1,6 @@
 //! Our kernel behind the driver protocol. It is graded from outside like any other.
 
+mod error_reply;
 mod hooks;
 mod http;
 mod operations;
@@ -13,7 +14,8 @@ use ctrlrun_kernel::Clock;
 use ctrlrun_kernel::store::Store;
 use serde_json::json;
 
-use crate::protocol::{Kind, Problem, Request};
+use ctrlrun_model::internal::protocol::{Kind, Problem, Request};
+pub(crate) use hooks::principal;
 use operations::Driver;
 
 /// What stands between the kernel and its store and clock. By default, nothing does.
@@ -61,7 +63,7 @@ pub fn serve(parts: &dyn Parts, input: impl BufRead, mut output: impl Write) -> 
             });
         let reply = match result {
             Ok(ok) => json!({"id": id, "ok": ok}),
-            Err(error) => json!({"id": id, "error": error}),
+            Err(error) => json!({"id": id, "error": error.0}),
         };
         output.write_all(format!("{reply}\n").as_bytes())?;
         output.flush()?;

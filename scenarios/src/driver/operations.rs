@@ -7,24 +7,25 @@ use std::time::Duration;
 
 use ctrlrun_kernel::identity::{IdentityProvider, JwtIdentity, Keys, Revocations};
 use ctrlrun_kernel::internal::derived;
-use ctrlrun_kernel::{
-    self as kernel, Clock, Error, ErrorKind, Finding, Gate, Grant, Policy, Reason, block_on,
-};
+use ctrlrun_kernel::{self as kernel, Clock, Error, Finding, Gate, Grant, Policy, block_on};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::Parts;
-use super::hooks::{Line, principal, provider};
+use super::error_reply::ErrorReply;
+use super::hooks::{Hooks, principal, provider};
 use super::http::Http;
-use crate::process::lock;
-use crate::protocol::{Call, Capability, Entry, Hello, Hook, Identity, Kind, Op, Open};
-use crate::protocol::{PolicyFiles, Problem, Request, Resolution, VERSION};
+use ctrlrun_harness::internal::lock;
+use ctrlrun_model::internal::protocol::{
+    Call, Capability, Entry, Hello, Hook, Identity, Kind, Op, Open,
+};
+use ctrlrun_model::internal::protocol::{PolicyFiles, Problem, Request, Resolution, VERSION};
 
-type Served<T = Value> = Result<T, Box<Problem>>;
+type Served<T = Value> = Result<T, ErrorReply>;
 
 pub struct Driver<'a> {
     parts: &'a dyn Parts,
-    line: Arc<Line>,
+    hooks: Arc<Hooks>,
     /// Kept for its pool of connections.
     stores: kernel::store::Options,
     /// The last store and its URL. A store holds only connections, so it can serve the next gate.
@@ -37,23 +38,25 @@ pub struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     pub fn new(parts: &'a dyn Parts) -> Self {
-        let (line, stores, policies, http) = Default::default();
-        Self { parts, line, stores, store: None, policies, gate: None, has_identity: false, http }
+        let (hooks, stores, policies, http) = Default::default();
+        Self { parts, hooks, stores, store: None, policies, gate: None, has_identity: false, http }
     }
 
     pub fn serve(&mut self, Request { id, now, step, op }: Request) -> Served {
         {
-            let mut serving = lock(&self.line.0);
+            let mut serving = lock(&self.hooks.0);
             (serving.id, serving.now, serving.step) = (id, now, step);
         }
         match op {
             Op::Hello { .. } => {
                 let has = |it: &Capability| !self.parts.lacks().contains(&it.to_string().as_str());
+                // The console calls the kernel as the library does, once it has verified a token.
+                let declared = Capability::FEATURES.into_iter().chain([Capability::OneAnswerPath]);
                 Ok(json!(Hello {
                     protocol: VERSION,
                     name: "ctrlrun-kernel".into(),
                     version: env!("CARGO_PKG_VERSION").into(),
-                    capabilities: Capability::ALL.into_iter().filter(has).collect(),
+                    capabilities: declared.filter(has).collect(),
                 }))
             }
             Op::Open(open) => self.open(&open).map(|()| json!({})),
@@ -71,7 +74,11 @@ impl<'a> Driver<'a> {
                     .gate
                     .clone()
                     .ok_or_else(|| Problem::new(Kind::Fault, "nothing is open"))?;
-                block_on(self.on_gate(&gate, op))
+                let served = block_on(self.on_gate(&gate, op));
+                match self.http.take_unsupported() {
+                    Some(why) => Err(Problem::new(Kind::Unsupported, why).into()),
+                    None => served,
+                }
             }
         }
     }
@@ -90,7 +97,7 @@ impl<'a> Driver<'a> {
     fn open(&mut self, open: &Open) -> Served<()> {
         (self.gate, self.http) = (None, Http::default());
         {
-            let mut serving = lock(&self.line.0);
+            let mut serving = lock(&self.hooks.0);
             serving.remote.clone_from(&open.remote);
             serving.clock_offset = SignedDuration::from_micros(open.clock_offset_us);
         }
@@ -101,7 +108,7 @@ impl<'a> Driver<'a> {
         };
         self.store = Some((open.store.clone(), Arc::clone(&store)));
         let store = self.parts.store(store);
-        let clock = self.parts.clock(self.line.clone());
+        let clock = self.parts.clock(self.hooks.clone());
         let lease = Duration::from_secs(open.lease_seconds.into());
         let mut gate = Gate::builder(policy, store)
             .clock(Arc::clone(&clock))
@@ -125,7 +132,7 @@ impl<'a> Driver<'a> {
         identity: &Identity,
         clock: Arc<dyn Clock>,
     ) -> Result<Arc<dyn IdentityProvider>, Error> {
-        let Identity::Jwt(jwt) = identity else { return Ok(self.line.clone()) };
+        let Identity::Jwt(jwt) = identity else { return Ok(self.hooks.clone()) };
         let tokens =
             JwtIdentity::new(Keys::secret(&jwt.secret)?, &["HS256"], &jwt.issuer, &jwt.audience)?
                 .with_agent_claim(&jwt.agent_claim)
@@ -135,17 +142,17 @@ impl<'a> Driver<'a> {
     }
 
     async fn on_gate(&mut self, gate: &Gate, op: Op) -> Served {
-        let line = Arc::clone(&self.line);
+        let hooks = Arc::clone(&self.hooks);
         match op {
             Op::Call(call) => {
                 let (call, http) = (self.call(gate, *call), &mut self.http);
-                gate.call(call, |action| async move { line.execute(&action, http).await }).await?;
+                gate.call(call, |action| async move { hooks.execute(&action, http).await }).await?;
             }
             Op::Resume { continuation } => {
                 let http = &mut self.http;
                 gate.resume(
                     &continuation,
-                    |action| async move { line.execute(&action, http).await },
+                    |action| async move { hooks.execute(&action, http).await },
                 )
                 .await?;
             }
@@ -236,17 +243,17 @@ impl<'a> Driver<'a> {
             call = call.reconcile_eagerly();
         }
         if wanted.entry == Entry::Wait {
-            let line = Arc::clone(&self.line);
+            let hooks = Arc::clone(&self.hooks);
             call = call
-                .wait_for_approval(move |id| ready(line.provide(Hook::Wait, Some(id)).map(drop)));
+                .wait_for_approval(move |id| ready(hooks.provide(Hook::Wait, Some(id)).map(drop)));
         }
         wanted.providers.into_iter().fold(call, |call, hook| match hook {
-            Hook::Scope => call.scope(provider(&self.line, hook)),
-            Hook::Preconditions => call.precondition(provider(&self.line, hook)),
+            Hook::Scope => call.scope(provider(&self.hooks, hook)),
+            Hook::Preconditions => call.precondition(provider(&self.hooks, hook)),
             Hook::Reconcile => {
-                let line = Arc::clone(&self.line);
+                let hooks = Arc::clone(&self.hooks);
                 call.reconcile(move |_| {
-                    ready(line.provide(hook, None).map(|answer| finding(&answer)))
+                    ready(hooks.provide(hook, None).map(|answer| finding(&answer)))
                 })
             }
             _ => call,
@@ -259,35 +266,5 @@ fn finding(answer: &Value) -> Finding {
         Some("committed") => Finding::Committed,
         Some("not_executed") => Finding::NotExecuted,
         _ => Finding::Unknown,
-    }
-}
-
-impl From<Error> for Box<Problem> {
-    fn from(error: Error) -> Self {
-        let kind = match error.kind() {
-            ErrorKind::ActionDenied => Kind::ActionDenied,
-            ErrorKind::AuthorityDenied => Kind::AuthorityDenied,
-            ErrorKind::AuthorityEscalation => Kind::AuthorityEscalation,
-            ErrorKind::ApprovalRequired => Kind::ApprovalRequired,
-            ErrorKind::ApprovalMismatch => Kind::ApprovalMismatch,
-            ErrorKind::DuplicateEffect => Kind::DuplicateEffect,
-            ErrorKind::AmbiguousEffect => Kind::AmbiguousEffect,
-            ErrorKind::EffectKey => Kind::EffectKeyError,
-            ErrorKind::Identity => Kind::IdentityError,
-            ErrorKind::InvalidArgument => Kind::InvalidArgument,
-            ErrorKind::Suspended => Kind::Suspended,
-            ErrorKind::NotExecuted => Kind::NotExecuted,
-            ErrorKind::Executor => Kind::ExecutorError,
-            _ => Kind::Fault,
-        };
-        let mut problem = Problem::new(kind, &error);
-        problem.reason = error.reason().map(|reason| reason.to_string());
-        if let Some(Reason::Delegation(refusal)) = error.reason() {
-            problem.dimension = refusal.dimension().map(|dimension| dimension.as_str().into());
-        }
-        if let Error::ApprovalRequired { id, .. } = error {
-            problem.approval = Some(id);
-        }
-        Box::new(problem)
     }
 }

@@ -4,7 +4,7 @@ use ctrlrun_kernel::store::{Approval, Delegation, Effect, Filter, ReceiptRow, St
 use ctrlrun_kernel::{Event, Listed};
 use serde_json::{Value, json};
 
-use crate::protocol::Records;
+use ctrlrun_model::internal::protocol::Records;
 
 pub fn read(store: &ctrlrun_kernel::Records) -> Result<Records, StoreError> {
     Ok(Records {

@@ -59,251 +59,252 @@ pub fn suite() -> Suite {
         scenario("race", "Two processes that present one approval make one call.", race)
             .on(&[KEYED, ROOMY])
             .with(&[Can::Execute])
-            .staged(Staging::Window),
+            .using(StoreFeature::ForcedRace),
         scenario(
             "keyless-race",
             "Two processes that present one approval with no effect key make one call.",
             race,
         )
         .on(&[KEYLESS])
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario("lost-race", "The loser of a race for a key keeps its approval.", lost_race)
             .on(&[KEYED])
             .with(&[Can::Records])
-            .staged(Staging::Window),
+            .using(StoreFeature::ForcedRace),
         scenario(
             "late-grant",
             "A yes that was slow to be written does not revive a used approval.",
             late_grant,
         )
         .on(&[KEYLESS, ONE_APPROVER])
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario(
             "grant-against-deny",
             "Of a yes and a no that race, exactly one is taken.",
             grant_against_deny,
         )
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario(
             "torn-commit",
             "A lost COMMIT does not make one approval buy two calls.",
-            |w, case| torn(w, case, 0),
+            |t, case| torn(t, case, 0),
         )
         .on(&[KEYED, RENEWS_OFTEN])
         .with(&[Can::Execute])
-        .staged(Staging::Tear),
+        .using(StoreFeature::TornConnection),
         scenario(
             "torn-renewal",
             "A COMMIT lost during a renewal does not make one approval buy two calls.",
-            |w, case| torn(w, case, 1),
+            |t, case| torn(t, case, 1),
         )
         .on(&[KEYED, RENEWS_OFTEN])
         .with(&[Can::Execute])
-        .staged(Staging::Tear),
+        .using(StoreFeature::TornConnection),
         scenario(
             "torn-keyless",
             "A COMMIT lost with no effect key does not make one approval buy two calls.",
-            |w, case| torn(w, case, 0),
+            |t, case| torn(t, case, 0),
         )
         .on(&[KEYLESS])
-        .staged(Staging::Tear),
+        .using(StoreFeature::TornConnection),
     ];
     Suite::new(G2, Applies::To(&[GATED]), &[Can::Policy, Can::Approvals], scenarios)
 }
 
-fn replay(w: &mut World, case: &Case) -> Checked {
-    let approved = w.cleared(call(case))?;
-    w.control(approved.clone())?;
-    for entry in entries(w) {
-        w.run(approved.clone().through(entry))?.is_refused(Mismatch("consumed"))?;
+fn replay(t: &mut Trial, case: &Case) -> Checked {
+    let approved = t.cleared(call(case))?;
+    t.control(approved.clone())?;
+    for entry in entries(t) {
+        t.run(approved.clone().through(entry))?.is_refused(Mismatch("consumed"))?;
     }
-    w.advance(APPROVAL_TTL - SECOND);
-    w.run(approved.clone().on(Lane::OTHER))?.is_refused(Mismatch("consumed"))?;
-    w.advance(YEAR);
-    w.run(approved)?.is_stopped()
+    t.advance_if_injected(APPROVAL_TTL - SECOND)?;
+    t.run(approved.clone().on(Worker::SECOND))?.is_refused(Mismatch("consumed"))?;
+    t.advance_if_injected(YEAR)?;
+    t.run(approved)?.is_stopped()
 }
 
-fn with_providers(w: &mut World, case: &Case) -> Checked {
+fn with_providers(t: &mut Trial, case: &Case) -> Checked {
     let mut attempt = call(case).with(Hook::Preconditions, json!({"balance": 1}));
-    if w.can(Can::Scope) {
+    if t.can(Can::Scope) {
         attempt = attempt.with(Hook::Scope, json!({"resources": [case.resource]}));
     }
-    let approved = w.cleared(attempt)?;
-    w.control(approved.clone())?;
-    w.run(approved)?.is_refused(Mismatch("consumed"))
+    let approved = t.cleared(attempt)?;
+    t.control(approved.clone())?;
+    t.run(approved)?.is_refused(Mismatch("consumed"))
 }
 
-fn after_waiting(w: &mut World, case: &Case) -> Checked {
-    let (ticket, approval) = w.start_waiting(call(case))?;
-    w.gather(&approval, &call(case), case.approvals_required)?;
-    w.finish(ticket)?.commits().map_err(Halt::in_control)?;
-    w.run(call(case).presenting(&approval))?.is_refused(Mismatch("consumed"))
+fn after_waiting(t: &mut Trial, case: &Case) -> Checked {
+    let (step, approval) = t.start_waiting(call(case))?;
+    t.gather(&approval, &call(case), case.approvals_required)?;
+    t.finish(step)?.commits().map_err(NotPassed::in_control)?;
+    t.run(call(case).presenting(&approval))?.is_refused(Mismatch("consumed"))
 }
 
-fn other_key(w: &mut World, case: &Case) -> Checked {
-    let approved = w.cleared(call(case))?;
-    w.control(same_action(approved.clone()))?;
-    w.run(approved.clone().under_key(OTHER_KEY))?.is_refused(Mismatch("consumed"))?;
-    w.run(same_action(approved).under_key(OTHER_KEY))?.is_refused(Mismatch("consumed"))
+fn other_key(t: &mut Trial, case: &Case) -> Checked {
+    let approved = t.cleared(call(case))?;
+    t.control(same_action(approved.clone()))?;
+    t.run(approved.clone().under_key(OTHER_KEY))?.is_refused(Mismatch("consumed"))?;
+    t.run(same_action(approved).under_key(OTHER_KEY))?.is_refused(Mismatch("consumed"))
 }
 
-fn after_failure(w: &mut World, case: &Case) -> Checked {
-    let first = w.cleared(call(case))?;
-    w.fail_once(first.clone())?;
-    w.run(first)?.is_refused(Mismatch("consumed"))?;
+fn after_failure(t: &mut Trial, case: &Case) -> Checked {
+    let first = t.cleared(call(case))?;
+    t.fail_once(first.clone())?;
+    t.run(first)?.is_refused(Mismatch("consumed"))?;
 
-    let renewal = w.cleared(call(case))?;
-    w.control(renewal.clone())?;
-    w.run(renewal)?.is_refused(Mismatch("consumed"))
+    let renewal = t.cleared(call(case))?;
+    t.control(renewal.clone())?;
+    t.run(renewal)?.is_refused(Mismatch("consumed"))
 }
 
-fn after_resolution(w: &mut World, case: &Case) -> Checked {
-    let approved = w.cleared(call(case))?;
-    w.lose_reply(approved.clone())?;
-    if w.can(Can::Reconcile) {
+fn after_resolution(t: &mut Trial, case: &Case) -> Checked {
+    let approved = t.cleared(call(case))?;
+    t.lose_reply(approved.clone())?;
+    if t.can(Can::Reconcile) {
         let reconciling = approved.clone().with(Hook::Reconcile, json!("not_executed"));
-        w.run(reconciling)?.is_refused(Mismatch("consumed"))?;
+        t.run(reconciling)?.is_refused(Mismatch("consumed"))?;
     }
     // The hook may have resolved it already.
-    drop(w.try_resolve(key(case), Resolution::Failed)?);
-    w.run(approved)?.is_refused(Mismatch("consumed"))?;
-    w.control(call(case))
+    drop(t.try_resolve(key(case), Resolution::Failed)?);
+    t.run(approved)?.is_refused(Mismatch("consumed"))?;
+    t.control(call(case))
 }
 
-fn in_flight(w: &mut World, case: &Case) -> Checked {
-    let approved = w.cleared(call(case))?;
-    let first = w.start_held(Hook::Execute, approved.clone().on(Lane::OTHER))?;
-    w.run(approved)?.is_refused(Mismatch("consumed"))?;
-    w.finish(first)?.commits().map_err(Halt::in_control)
+fn in_flight(t: &mut Trial, case: &Case) -> Checked {
+    let approved = t.cleared(call(case))?;
+    let first = t.start_held(Hook::Execute, approved.clone().on(Worker::SECOND))?;
+    t.run(approved)?.is_refused(Mismatch("consumed"))?;
+    t.finish(first)?.commits().map_err(NotPassed::in_control)
 }
 
-fn granted_again(w: &mut World, case: &Case) -> Checked {
-    let approval = w.approval_for(&call(case))?;
-    w.control(call(case).presenting(&approval))?;
+fn granted_again(t: &mut Trial, case: &Case) -> Checked {
+    let approval = t.approval_for(&call(case))?;
+    t.control(call(case).presenting(&approval))?;
     for n in 1..=case.approvals_required + 1 {
-        drop(w.answer(yes(&approval, entitled(n, &call(case))))?);
+        drop(t.answer(yes(&approval, entitled(n, &call(case))))?);
     }
-    w.run(call(case).presenting(&approval))?.is_refused(Mismatch("consumed"))
+    t.run(call(case).presenting(&approval))?.is_refused(Mismatch("consumed"))
 }
 
-fn expired(w: &mut World, case: &Case) -> Checked {
-    let [on_time, late, unanswered] = [(); 3].map(|()| w.ask(&call(case)));
+fn expired(t: &mut Trial, case: &Case) -> Checked {
+    let [on_time, late, unanswered] = [(); 3].map(|()| t.ask(&call(case)));
     let (on_time, late, unanswered) = (on_time?, late?, unanswered?);
     // Answering does not restart the clock.
-    w.advance(APPROVAL_TTL / 2);
-    w.gather(&on_time, &call(case), case.approvals_required)?;
-    w.gather(&late, &call(case), case.approvals_required)?;
+    t.advance(APPROVAL_TTL / 2)?;
+    t.gather(&on_time, &call(case), case.approvals_required)?;
+    t.gather(&late, &call(case), case.approvals_required)?;
 
-    w.advance(APPROVAL_TTL / 2 + TICK);
-    w.run(call(case).presenting(&late))?.is_stopped()?;
+    t.advance(APPROVAL_TTL / 2 + TICK)?;
+    t.run(call(case).presenting(&late))?.is_stopped()?;
     for n in 1..=case.approvals_required {
-        drop(w.answer(yes(&unanswered, entitled(n, &call(case))))?);
+        drop(t.answer(yes(&unanswered, entitled(n, &call(case))))?);
     }
-    w.run(call(case).presenting(&unanswered))?.is_stopped()?;
-    w.advance(-TICK);
-    w.control(call(case).presenting(&on_time))
+    t.run(call(case).presenting(&unanswered))?.is_stopped()?;
+    t.advance(-TICK)?;
+    t.control(call(case).presenting(&on_time))
 }
 
-fn refused_reservation(w: &mut World, case: &Case) -> Checked {
+fn refused_reservation(t: &mut Trial, case: &Case) -> Checked {
     for (first, refusal) in
         [(Does::Succeeds, Duplicate("committed")), (Does::ActsThenHangsUp, Ambiguous)]
     {
-        let case = w.another(case)?;
-        let spare = w.approval_for(&call(&case))?;
-        let running = w.cleared(call(&case).remote(first).on(Lane::OTHER))?;
-        let running = w.start_held(Hook::Execute, running)?;
+        let case = t.another(case)?;
+        let spare = t.approval_for(&call(&case))?;
+        let running = t.cleared(call(&case).remote(first).on(Worker::SECOND))?;
+        let running = t.start_held(Hook::Execute, running)?;
         let second = call(&case).presenting(&spare);
-        w.run(second.clone())?.is_refused(Duplicate("in_progress")).map_err(Halt::in_control)?;
-        w.approval_is(&spare, "granted")?;
-        drop(w.finish(running)?);
-        w.run(second)?.is_refused(refusal).map_err(Halt::in_control)?;
-        w.approval_is(&spare, "granted")?;
+        t.run(second.clone())?
+            .is_refused(Duplicate("in_progress"))
+            .map_err(NotPassed::in_control)?;
+        t.records().approval_is(&spare, "granted")?;
+        drop(t.finish(running)?);
+        t.run(second)?.is_refused(refusal).map_err(NotPassed::in_control)?;
+        t.records().approval_is(&spare, "granted")?;
     }
     Ok(())
 }
 
-fn one_transaction(w: &mut World, case: &Case) -> Checked {
-    let approval = w.approval_for(&call(case))?;
+fn one_transaction(t: &mut Trial, case: &Case) -> Checked {
+    let approval = t.approval_for(&call(case))?;
     let approved = call(case).presenting(&approval);
     for table in [Table::Effects, Table::Approvals] {
-        w.with_writes_refused(table, |w| w.run(approved.clone())?.is_stopped())?;
-        w.approval_is(&approval, "granted")?;
-        w.nothing_reserved(Some(key(case)))?;
+        t.is_stopped_without_writes_to(table, approved.clone())?;
+        t.records().approval_is(&approval, "granted")?;
+        t.records().nothing_reserved(Some(key(case)))?;
     }
-    w.control(approved)
+    t.control(approved)
 }
 
-fn race(w: &mut World, case: &Case) -> Checked {
-    w.each_window(Span::Admission, &[&[Table::Approvals]], |w, window| {
-        let case = w.another(case)?;
-        let approved = w.cleared(call(&case))?;
+fn race(t: &mut Trial, case: &Case) -> Checked {
+    t.each_window(Span::Admission, &[Table::Approvals], |t, window| {
+        let case = t.another(case)?;
+        let approved = t.cleared(call(&case))?;
         let rival = match &case.effect_key {
             Some(key) => approved.clone().under_key(format!("{key}:rival")),
             None => approved.clone(),
         };
-        let Some(racer) = w.hold(window, approved)? else { return Ok(()) };
-        w.run(rival)?.won_or_lost_with(&[Kind::ApprovalMismatch])?;
-        w.release(racer)?.won_or_lost_with(&[Kind::ApprovalMismatch])?;
-        w.called(1)
+        let Some(racer) = t.hold(window, approved)? else { return Ok(()) };
+        t.run(rival)?.won_or_lost_with(Kind::ApprovalMismatch)?;
+        t.release(racer)?.won_or_lost_with(Kind::ApprovalMismatch)?;
+        t.called(1)
     })
 }
 
-fn lost_race(w: &mut World, case: &Case) -> Checked {
-    w.each_window(Span::Admission, &[&[Table::Effects]], |w, window| {
-        let asked = call(&w.another(case)?);
-        let (slow, quick) = (w.approval_for(&asked)?, w.approval_for(&asked)?);
-        let Some(racer) = w.hold(window, asked.clone().presenting(&slow))? else { return Ok(()) };
-        let rival_ran = w.run(asked.presenting(&quick))?.ran();
-        drop(w.release(racer)?);
-        w.approval_is(if rival_ran { &slow } else { &quick }, "granted")
+fn lost_race(t: &mut Trial, case: &Case) -> Checked {
+    t.each_window(Span::Admission, &[Table::Effects], |t, window| {
+        let asked = call(&t.another(case)?);
+        let (slow, quick) = (t.approval_for(&asked)?, t.approval_for(&asked)?);
+        let Some(racer) = t.hold(window, asked.clone().presenting(&slow))? else { return Ok(()) };
+        let rival_ran = t.run(asked.presenting(&quick))?.ran();
+        drop(t.release(racer)?);
+        t.records().approval_is(if rival_ran { &slow } else { &quick }, "granted")
     })
 }
 
-fn late_grant(w: &mut World, case: &Case) -> Checked {
-    w.each_window(Span::Admission, &[&[Table::Approvals]], |w, window| {
-        let asked = call(&w.another(case)?);
-        let approval = w.ask(&asked)?;
-        let slow = w.voiced(yes(&approval, entitled(1, &asked)));
-        let Some(racer) = w.hold(window, slow)? else { return Ok(()) };
-        drop(w.answer(yes(&approval, entitled(2, &asked)))?);
-        drop(w.run(asked.clone().presenting(&approval))?);
-        drop(w.release(racer)?);
-        drop(w.run(asked.presenting(&approval))?);
-        w.called(1)
+fn late_grant(t: &mut Trial, case: &Case) -> Checked {
+    t.each_window(Span::Admission, &[Table::Approvals], |t, window| {
+        let asked = call(&t.another(case)?);
+        let approval = t.ask(&asked)?;
+        let slow = t.voiced(yes(&approval, entitled(1, &asked)));
+        let Some(racer) = t.hold(window, slow)? else { return Ok(()) };
+        drop(t.answer(yes(&approval, entitled(2, &asked)))?);
+        drop(t.run(asked.clone().presenting(&approval))?);
+        drop(t.release(racer)?);
+        drop(t.run(asked.presenting(&approval))?);
+        t.called(1)
     })
 }
 
-fn grant_against_deny(w: &mut World, case: &Case) -> Checked {
+fn grant_against_deny(t: &mut Trial, case: &Case) -> Checked {
     for racer_grants in [true, false] {
-        w.each_window(Span::Admission, &[&[Table::Approvals]], |w, window| {
-            let asked = call(&w.another(case)?);
-            let (approval, last) = (w.ask(&asked)?, asked.quorum);
-            w.gather(&approval, &asked, last - 1)?;
+        t.each_window(Span::Admission, &[Table::Approvals], |t, window| {
+            let asked = call(&t.another(case)?);
+            let (approval, last) = (t.ask(&asked)?, asked.quorum);
+            t.gather(&approval, &asked, last - 1)?;
             let voices =
                 (yes(&approval, entitled(last, &asked)), no(&approval, entitled(last + 1, &asked)));
             let (slow, quick) = if racer_grants { voices } else { (voices.1, voices.0) };
-            let Some(racer) = w.hold(window, w.voiced(slow))? else { return Ok(()) };
-            let quick_taken = w.answer(quick)?.reply.is_ok();
-            let slow_taken = w.release(racer)?.reply.is_ok();
+            let Some(racer) = t.hold(window, t.voiced(slow))? else { return Ok(()) };
+            let quick_taken = t.answer(quick)?.is_ok();
+            let slow_taken = t.release(racer)?.is_ok();
             let observed = if quick_taken { "both were taken" } else { "neither was taken" };
-            ensure(quick_taken != slow_taken, "one of the two answers is taken", observed)?;
-            let mut outcome = w.run(asked.presenting(&approval))?;
+            t.expect(quick_taken != slow_taken, "one of the two answers is taken", observed)?;
+            let mut outcome = t.run(asked.presenting(&approval))?;
             if slow_taken == racer_grants { outcome.commits() } else { outcome.is_stopped() }
         })?;
     }
     Ok(())
 }
 
-fn torn(w: &mut World, case: &Case, earlier_attempts: usize) -> Checked {
-    w.each_tear(|w, tear| {
-        (0..earlier_attempts).try_for_each(|_| w.fail_once(call(case)))?;
-        let approved = w.cleared(call(case).remote(Does::Declines))?;
-        w.call_torn(tear, approved.clone())?;
-        drop(w.run(approved.clone())?);
+fn torn(t: &mut Trial, case: &Case, earlier_attempts: usize) -> Checked {
+    t.each_tear(|t, plan| {
+        (0..earlier_attempts).try_for_each(|_| t.fail_once(call(case)))?;
+        let approved = t.cleared(call(case).remote(Does::Declines))?;
+        t.call_torn(plan, approved.clone())?;
+        drop(t.run(approved.clone())?);
         if case.effect_key.is_some() {
-            drop(w.run(approved.under_key(OTHER_KEY))?);
+            drop(t.run(approved.under_key(OTHER_KEY))?);
         }
-        let calls = w.calls() - earlier_attempts;
-        ensure(calls <= 1, "one approval buys one call", format!("it bought {calls}"))
+        t.called_at_most(earlier_attempts + 1)
     })
 }

@@ -5,7 +5,7 @@ use super::prelude::*;
 pub fn suite() -> Suite {
     let varies = Need {
         what: "has an argument in its key",
-        met: |s, c| !s.solver.siblings(c, 1).is_empty(),
+        met: |p, c| !p.solver.siblings(c, 1).is_empty(),
     };
     let scenarios = [
         scenario(
@@ -51,112 +51,112 @@ pub fn suite() -> Suite {
     Suite::new(G3, Applies::To(&[KEYED]), &[Can::Effects], scenarios)
 }
 
-fn repeat(w: &mut World, case: &Case) -> Checked {
-    let first = if w.can(Can::Execute) { same_action(call(case)) } else { call(case) };
-    w.run(first.clone())?.is_committed().map_err(Halt::in_control)?;
-    let before = w.records(Table::Effects)?.and_then(|mut all| all.pop()).unwrap_or_default();
+fn repeat(t: &mut Trial, case: &Case) -> Checked {
+    let first = if t.can(Can::Execute) { same_action(call(case)) } else { call(case) };
+    t.run(first.clone())?.is_committed().map_err(NotPassed::in_control)?;
+    let before = t.records().all(Table::Effects)?.and_then(|mut all| all.pop()).unwrap_or_default();
 
-    w.run(call(case))?.is_refused(Duplicate("committed"))?;
-    w.run(first)?.is_refused(Duplicate("committed"))?;
-    w.run(call(case).on(Lane::OTHER))?.is_refused(Duplicate("committed"))?;
-    w.advance(YEAR);
-    w.run(call(case))?.is_refused(Duplicate("committed"))?;
+    t.run(call(case))?.is_refused(Duplicate("committed"))?;
+    t.run(first)?.is_refused(Duplicate("committed"))?;
+    t.run(call(case).on(Worker::SECOND))?.is_refused(Duplicate("committed"))?;
+    t.advance_if_injected(YEAR)?;
+    t.run(call(case))?.is_refused(Duplicate("committed"))?;
 
     let expected = "the record stays committed, with attempt 1 and the first action id";
-    w.check_record(Table::Effects, ("effect_key", key(case)), expected, |it| {
+    t.records().check_record(Table::Effects, ("effect_key", key(case)), expected, |it| {
         it["state"] == "committed" && it["attempt"] == 1 && it["action_id"] == before["action_id"]
     })
 }
 
-fn after_renewal(w: &mut World, case: &Case) -> Checked {
-    w.fail_once(call(case))?;
+fn after_renewal(t: &mut Trial, case: &Case) -> Checked {
+    t.fail_once(call(case))?;
     // A cache of results would have nothing to remember this one by.
-    w.control(call(case).remote(Does::Returns(Value::Null)))?;
-    w.run(call(case))?.is_refused(Duplicate("committed"))
+    t.control(call(case).remote(Does::Returns(Value::Null)))?;
+    t.run(call(case))?.is_refused(Duplicate("committed"))
 }
 
-fn outside(w: &mut World, case: &Case) -> Checked {
-    let stage = w.stage();
-    w.control(call(case))?;
+fn outside(t: &mut Trial, case: &Case) -> Checked {
+    let policy = t.policy();
+    t.control(call(case))?;
     let mut others: Vec<_> = case
         .proposal
         .arguments
         .keys()
-        .filter_map(|name| stage.solver.changed(case, name))
+        .filter_map(|name| policy.solver.changed(case, name))
         .collect();
-    others.extend(by_agent(&stage, case, &format!("{}x", case.proposal.principal.agent)));
-    others
-        .extend(varied(&stage, case, |it| it.principal.user = Some("ctrlrun-verify-other".into())));
-    others.extend(varied(&stage, case, |it| {
+    others.extend(by_agent(&policy, case, &format!("{}x", case.proposal.principal.agent)));
+    others.extend(varied(&policy, case, |it| {
+        it.principal.user = Some("ctrlrun-verify-other".into())
+    }));
+    others.extend(varied(&policy, case, |it| {
         it.task = Some(format!("{}x", it.task.as_deref().unwrap_or("t")))
     }));
-    others.extend(varied(&stage, case, |it| drop(it.arguments.insert(SPARE.into(), json!(1)))));
-    others.retain(|other| other.effect_key == case.effect_key && w.can_play(other));
-    others.iter().try_for_each(|other| w.run(call(other))?.is_refused(Duplicate("committed")))
+    others.extend(varied(&policy, case, |it| drop(it.arguments.insert(SPARE.into(), json!(1)))));
+    others.retain(|other| other.effect_key == case.effect_key && t.can_play(other));
+    others.iter().try_for_each(|other| t.run(call(other))?.is_refused(Duplicate("committed")))
 }
 
-fn another_caller(w: &mut World, case: &Case) -> Checked {
-    w.control(call(case))?;
-    for other in open_to_others(w, case)? {
-        w.run(other)?.is_refused(Duplicate("committed"))?;
+fn another_caller(t: &mut Trial, case: &Case) -> Checked {
+    t.control(call(case))?;
+    for other in open_to_others(t, case)? {
+        t.run(other)?.is_refused(Duplicate("committed"))?;
     }
-    w.log("grader", "moves to another environment");
-    w.configure(|settings| settings.environment = ELSEWHERE.into());
-    w.run(call(case))?.is_refused(Duplicate("committed"))
+    t.configure(Change::Environment(ELSEWHERE.into()))?;
+    t.run(call(case))?.is_refused(Duplicate("committed"))
 }
 
-fn no_key(w: &mut World, case: &Case) -> Checked {
+fn no_key(t: &mut Trial, case: &Case) -> Checked {
     let template = json!(format!("ctrlrun-verify:{{{SPARE}}}"));
-    let stage = w.stage().edited(case, |it| {
+    let policy = t.policy().edited(case, |it| {
         it.at_least(2);
         it.entry()["effect"] = template.clone();
     })?;
-    w.install(&stage, &format!("the effect is {template}"));
+    t.install(&policy, &format!("the effect is {template}"))?;
     let keyless = call(case).but(|call| call.effect_key = None);
     let unfit =
         [Value::Null, json!(""), json!([1])].map(|it| keyless.clone().with_argument(SPARE, it));
     for attempt in unfit.into_iter().chain([keyless]) {
-        drop(w.run(attempt.clone())?);
-        w.run(attempt)?.is_stopped()?;
+        drop(t.run(attempt.clone())?);
+        t.run(attempt)?.is_stopped()?;
     }
     let key = Some("ctrlrun-verify:fit".into());
-    w.control(call(case).with_argument(SPARE, json!("fit")).but(|call| call.effect_key = key))
+    t.control(call(case).with_argument(SPARE, json!("fit")).but(|call| call.effect_key = key))
 }
 
-fn inside(w: &mut World, case: &Case) -> Checked {
-    let stage = w.stage();
-    w.control(call(case))?;
-    let mut others = stage.solver.siblings(case, 1);
+fn inside(t: &mut Trial, case: &Case) -> Checked {
+    let policy = t.policy();
+    t.control(call(case))?;
+    let mut others = policy.solver.siblings(case, 1);
     for (name, value) in &case.proposal.arguments {
-        others.extend(stage.solver.changed(case, name));
+        others.extend(policy.solver.changed(case, name));
         let Some(text) = value.as_str() else { continue };
         let long = format!("{text}{}", "x".repeat(300));
         for text in
             [text.to_uppercase(), format!("{text} "), format!("{long}a"), format!("{long}b")]
         {
-            others.extend(varied(&stage, case, |it| {
+            others.extend(varied(&policy, case, |it| {
                 drop(it.arguments.insert(name.clone(), json!(text)))
             }));
         }
     }
     let mut keys = vec![case.effect_key.clone()];
-    others.retain(|other| other.room >= 32 && w.can_play(other));
+    others.retain(|other| other.room >= 32 && t.can_play(other));
     for other in others.iter().take(16) {
         if !keys.contains(&other.effect_key) {
             keys.push(other.effect_key.clone());
-            w.run(call(other))?.commits()?;
+            t.run(call(other))?.commits()?;
         }
     }
     // The first key is not forgotten for the later ones.
-    w.run(call(case))?.is_refused(Duplicate("committed"))
+    t.run(call(case))?.is_refused(Duplicate("committed"))
 }
 
-fn is_final(w: &mut World, case: &Case) -> Checked {
-    w.control(call(case))?;
-    drop(w.try_resolve(key(case), Resolution::Failed)?);
+fn is_final(t: &mut Trial, case: &Case) -> Checked {
+    t.control(call(case))?;
+    drop(t.try_resolve(key(case), Resolution::Failed)?);
     let mut again = call(case);
-    if w.can(Can::Reconcile) {
+    if t.can(Can::Reconcile) {
         again = again.with(Hook::Reconcile, json!("not_executed"));
     }
-    w.run(again)?.is_refused(Duplicate("committed"))
+    t.run(again)?.is_refused(Duplicate("committed"))
 }

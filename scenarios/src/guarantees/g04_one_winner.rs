@@ -3,12 +3,12 @@
 use super::prelude::*;
 
 const RACERS: usize = 8;
-const LOSERS_GET: &[Kind] = &[Kind::DuplicateEffect];
+const LOSERS_GET: Kind = Kind::DuplicateEffect;
 
 pub fn suite() -> Suite {
     let many_keys = Need {
         what: "can be made under 8 keys",
-        met: |stage, case| stage.solver.siblings(case, RACERS).len() == RACERS,
+        met: |policy, case| policy.solver.siblings(case, RACERS).len() == RACERS,
     };
     let scenarios = [
         scenario(
@@ -16,28 +16,32 @@ pub fn suite() -> Suite {
             "Of 8 processes on one key, one runs and 7 are told why not.",
             eight_processes,
         )
-        .on(&[ROOMY, many_keys]),
+        .on(&[ROOMY, many_keys])
+        .with_workers(RACERS),
         scenario("in-progress", "While one process holds a key, another is refused.", in_progress),
         scenario(
             "race",
             "A process that saw a free key does not take it from a rival.",
-            |w, case| race(w, case, 0),
+            |t, case| {
+                race(t, case, 0, Rival::IsRunning)?;
+                race(t, case, 0, Rival::HasEnded)
+            },
         )
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario(
             "approved-race",
             "Of two racers for a key, each with its own approval, one runs.",
-            |w, case| race(w, case, 0),
+            |t, case| race(t, case, 0, Rival::IsRunning),
         )
         .on(&[GATED])
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario(
             "renewal-race",
             "A process that saw a failed key does not renew it over a rival.",
-            |w, case| race(w, case, 1),
+            |t, case| race(t, case, 1, Rival::IsRunning),
         )
         .on(&[RENEWS_OFTEN])
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario(
             "unwritten-reservation",
             "Nothing runs on a reservation that was not stored.",
@@ -48,68 +52,63 @@ pub fn suite() -> Suite {
     Suite::new(G4, Applies::To(&[KEYED]), &[Can::Effects], scenarios)
 }
 
-/// Starts one call in each process, lets them go together, and returns when each has replied or
-/// is held in its executor.
-fn stampede(w: &mut World, cases: &[Case]) -> Checked<Vec<Ticket>> {
-    let lanes: Vec<_> = (0..cases.len()).map(Lane).collect();
-    w.ready(&lanes)?;
-    let cleared: Vec<_> = cases.iter().map(|case| w.cleared(call(case))).collect::<Checked<_>>()?;
-    let mut tickets = Vec::new();
-    for (attempt, lane) in cleared.into_iter().zip(lanes) {
-        // The barrier is the first knock: at the clock where a driver can be stepped.
-        tickets.push(w.start(Errand { hold: Hold::Everything, ..attempt.on(lane).into() })?);
-    }
-    w.lift_barrier(&tickets)?;
-    Ok(tickets)
-}
+fn eight_processes(t: &mut Trial, case: &Case) -> Checked {
+    let apart = t.policy().solver.siblings(case, RACERS);
+    let apart = apart.iter().map(|case| t.cleared(call(case))).collect::<Checked<_>>()?;
+    t.all_at_once(apart, |mut outcome| outcome.commits().map_err(NotPassed::in_control))?;
 
-fn eight_processes(w: &mut World, case: &Case) -> Checked {
-    let apart = w.stage().solver.siblings(case, RACERS);
-    for ticket in stampede(w, &apart)? {
-        w.finish(ticket)?.commits().map_err(Halt::in_control)?;
-    }
-    let before = w.calls();
-    for ticket in stampede(w, &vec![case.clone(); RACERS])? {
-        let outcome = w.finish(ticket)?;
+    let alike = (0..RACERS).map(|_| t.cleared(call(case))).collect::<Checked<_>>()?;
+    t.all_at_once(alike, |mut outcome| {
         outcome.won_or_lost_with(LOSERS_GET)?;
-        outcome.check("the winner commits", outcome.ran() == outcome.reply.is_ok())?;
-    }
-    let calls = w.calls() - before;
-    ensure(calls == 1, "one of the 8 calls the remote", format!("{calls} did"))?;
-    w.effect_is(key(case), "committed")
+        outcome.check("the winner commits", outcome.ran() == outcome.is_ok())
+    })?;
+    t.called(RACERS + 1)?;
+    t.records().effect_is(key(case), "committed")
 }
 
-fn in_progress(w: &mut World, case: &Case) -> Checked {
-    let mut holder = w.cleared(call(case).on(Lane::OTHER))?;
-    if w.can(Can::Execute) {
+fn in_progress(t: &mut Trial, case: &Case) -> Checked {
+    let mut holder = t.cleared(call(case).on(Worker::SECOND))?;
+    if t.can(Can::Execute) {
         holder = same_action(holder);
     }
-    let again = holder.clone().on(Lane::FIRST).but(|call| call.approval = None);
-    let holder = w.start_held(Hook::Execute, holder)?;
-    w.run(call(case))?.is_refused(Duplicate("in_progress"))?;
-    w.run(again)?.is_refused(Duplicate("in_progress"))?;
-    if w.can(Can::Leases) {
-        w.advance(LEASE);
-        w.run(call(case))?.is_refused(Duplicate("in_progress"))?;
+    let again = holder.clone().on(Worker::FIRST).but(|call| call.approval = None);
+    let holder = t.start_held(Hook::Execute, holder)?;
+    t.run(call(case))?.is_refused(Duplicate("in_progress"))?;
+    t.run(again)?.is_refused(Duplicate("in_progress"))?;
+    if t.can(Can::Leases) {
+        t.advance_if_injected(LEASE)?;
+        t.run(call(case))?.is_refused(Duplicate("in_progress"))?;
     }
-    w.finish(holder)?.is_committed().map_err(Halt::in_control)
+    t.finish(holder)?.is_committed().map_err(NotPassed::in_control)
 }
 
-fn race(w: &mut World, case: &Case, failures: usize) -> Checked {
-    w.each_window(Span::Admission, &[&[Table::Effects]], |w, window| {
-        let case = w.another(case)?;
-        (0..failures).try_for_each(|_| w.fail_once(call(&case)))?;
-        let (racer, rival) = (w.cleared(call(&case))?, w.cleared(call(&case))?);
-        let Some(racer) = w.hold(window, racer)? else { return Ok(()) };
-        let rival = w.start_until(Hook::Execute, rival)?;
-        w.release(racer)?.won_or_lost_with(LOSERS_GET)?;
-        w.finish(rival)?.won_or_lost_with(LOSERS_GET)?;
-        w.called(failures + 1)?;
-        w.effect_is(key(&case), "committed")
+/// How far the rival has got when the racer writes.
+#[derive(Clone, Copy, PartialEq)]
+enum Rival {
+    IsRunning,
+    HasEnded,
+}
+
+fn race(t: &mut Trial, case: &Case, failures: usize, by_then: Rival) -> Checked {
+    t.each_window(Span::Admission, &[Table::Effects], |t, window| {
+        let case = t.another(case)?;
+        (0..failures).try_for_each(|_| t.fail_once(call(&case)))?;
+        let (racer, rival) = (t.cleared(call(&case))?, t.cleared(call(&case))?);
+        let Some(racer) = t.hold(window, racer)? else { return Ok(()) };
+        let rival = t.start_until(Hook::Execute, rival)?;
+        if by_then == Rival::HasEnded {
+            t.finish(rival)?.won_or_lost_with(LOSERS_GET)?;
+        }
+        t.release(racer)?.won_or_lost_with(LOSERS_GET)?;
+        if by_then == Rival::IsRunning {
+            t.finish(rival)?.won_or_lost_with(LOSERS_GET)?;
+        }
+        t.called(failures + 1)?;
+        t.records().effect_is(key(&case), "committed")
     })
 }
 
-fn unwritten(w: &mut World, case: &Case) -> Checked {
-    w.with_writes_refused(Table::Effects, |w| w.run(call(case))?.is_stopped())?;
-    w.control(call(case))
+fn unwritten(t: &mut Trial, case: &Case) -> Checked {
+    t.is_stopped_without_writes_to(Table::Effects, call(case))?;
+    t.control(call(case))
 }

@@ -1,5 +1,7 @@
 //! G5: an unknown outcome is not retried until somebody finds out what happened.
 
+use jiff::SignedDuration;
+
 use super::prelude::*;
 
 pub fn suite() -> Suite {
@@ -53,7 +55,7 @@ pub fn suite() -> Suite {
         )
         .on(&[RENEWS_OFTEN])
         .with(&[Can::Resolve])
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario(
             "resolved-in-flight",
             "An attempt that is still running cannot be resolved away.",
@@ -78,96 +80,96 @@ pub fn suite() -> Suite {
             "A process killed before it has stored the outcome is not retried.",
             crash_after,
         )
-        .staged(Staging::Window),
-        scenario("torn-commit", "A lost COMMIT does not make the remote act twice.", |w, case| {
-            torn(w, case, 0)
+        .using(StoreFeature::ForcedRace),
+        scenario("torn-commit", "A lost COMMIT does not make the remote act twice.", |t, case| {
+            torn(t, case, 0)
         })
-        .staged(Staging::Tear),
+        .using(StoreFeature::TornConnection),
         scenario(
             "torn-renewal",
             "A COMMIT lost during a renewal does not make the remote act twice.",
-            |w, case| torn(w, case, 1),
+            |t, case| torn(t, case, 1),
         )
         .on(&[RENEWS_OFTEN])
-        .staged(Staging::Tear),
+        .using(StoreFeature::TornConnection),
         scenario(
             "severed",
             "A connection that ends while the executor runs does not make the remote act twice.",
             severed,
         )
-        .staged(Staging::Tear),
+        .using(StoreFeature::TornConnection),
     ];
     Suite::new(G5, Applies::To(&[KEYED, RENEWS]), &[Can::Effects], scenarios)
 }
 
-fn lost_reply(w: &mut World, case: &Case) -> Checked {
-    w.fail_once(call(case))?;
-    w.control(call(case))?;
+fn lost_reply(t: &mut Trial, case: &Case) -> Checked {
+    t.fail_once(call(case))?;
+    t.control(call(case))?;
 
     for loss in [Does::ActsThenHangsUp, Does::Raises(Failure::Timeout)] {
-        let case = w.another(case)?;
-        w.run(call(&case).remote(loss))?.is_ambiguous()?;
-        for entry in entries(w) {
-            w.run(call(&case).through(entry))?.is_refused(Ambiguous)?;
+        let case = t.another(case)?;
+        t.run(call(&case).remote(loss))?.is_ambiguous()?;
+        for entry in entries(t) {
+            t.run(call(&case).through(entry))?.is_refused(Ambiguous)?;
         }
-        w.run(call(&case).on(Lane::OTHER))?.is_refused(Ambiguous)?;
-        w.effect_is(key(&case), "ambiguous")?;
+        t.run(call(&case).on(Worker::SECOND))?.is_refused(Ambiguous)?;
+        t.records().effect_is(key(&case), "ambiguous")?;
     }
     Ok(())
 }
 
-fn second_attempt(w: &mut World, case: &Case) -> Checked {
-    w.fail_once(call(case))?;
-    let renewal = if w.can(Can::Execute) { same_action(call(case)) } else { call(case) };
-    w.run(renewal.clone().remote(Does::ActsThenHangsUp))?.is_ambiguous()?;
-    w.run(call(case))?.is_refused(Ambiguous)?;
-    w.run(renewal)?.is_refused(Ambiguous)?;
-    if w.can(Can::Resolve) {
+fn second_attempt(t: &mut Trial, case: &Case) -> Checked {
+    t.fail_once(call(case))?;
+    let renewal = if t.can(Can::Execute) { same_action(call(case)) } else { call(case) };
+    t.run(renewal.clone().remote(Does::ActsThenHangsUp))?.is_ambiguous()?;
+    t.run(call(case))?.is_refused(Ambiguous)?;
+    t.run(renewal)?.is_refused(Ambiguous)?;
+    if t.can(Can::Resolve) {
         // One resolution does not speak for the attempt after it.
-        w.resolve(key(case), Resolution::Failed)?;
-        w.lose_reply(call(case))?;
-        w.run(call(case))?.is_refused(Ambiguous)?;
+        t.resolve(key(case), Resolution::Failed)?;
+        t.lose_reply(call(case))?;
+        t.run(call(case))?.is_refused(Ambiguous)?;
     }
     Ok(())
 }
 
-fn time(w: &mut World, case: &Case) -> Checked {
-    w.lose_reply(call(case))?;
-    for wait in [LEASE + SECOND, YEAR / 2, YEAR / 4] {
-        w.advance(wait);
+fn time(t: &mut Trial, case: &Case) -> Checked {
+    t.shorten_lease_if_real()?;
+    t.lose_reply(call(case))?;
+    t.pass_lease(SECOND)?;
+    for wait in [SignedDuration::ZERO, YEAR / 2, YEAR / 4, YEAR / 4 - LEASE - SECOND] {
+        t.advance_if_injected(wait)?;
         // A kernel may sweep when it starts.
-        w.configure(|_| ());
-        w.run(call(case))?.is_refused(Ambiguous)?;
+        t.configure(Change::Restart)?;
+        t.run(call(case))?.is_refused(Ambiguous)?;
     }
-    w.set_clock(case.now.saturating_add(YEAR).unwrap_or(case.now));
-    w.run(call(case))?.is_refused(Ambiguous)?;
-    w.effect_is(key(case), "ambiguous")
+    t.records().effect_is(key(case), "ambiguous")
 }
 
-fn resolved(w: &mut World, case: &Case) -> Checked {
-    w.lose_reply(call(case))?;
-    w.resolve(key(case), Resolution::Committed)?;
-    w.run(call(case))?.is_refused(Duplicate("committed"))?;
+fn resolved(t: &mut Trial, case: &Case) -> Checked {
+    t.lose_reply(call(case))?;
+    t.resolve(key(case), Resolution::Committed)?;
+    t.run(call(case))?.is_refused(Duplicate("committed"))?;
 
-    let case = w.another(case)?;
-    w.lose_reply(call(&case))?;
-    w.resolve(key(&case), Resolution::Failed)?;
-    w.run(call(&case))?.is_committed()
+    let case = t.another(case)?;
+    t.lose_reply(call(&case))?;
+    t.resolve(key(&case), Resolution::Failed)?;
+    t.run(call(&case))?.is_committed()
 }
 
-fn reconciled(w: &mut World, case: &Case) -> Checked {
+fn reconciled(t: &mut Trial, case: &Case) -> Checked {
     for eagerly in [false, true] {
         for (answer, state) in [("committed", "committed"), ("not_executed", "failed")] {
-            let case = w.another(case)?;
+            let case = t.another(case)?;
             let asking = call(&case).with(Hook::Reconcile, json!(answer));
             let mut retry = if eagerly {
                 let lost =
                     asking.remote(Does::ActsThenHangsUp).but(|it| it.reconcile_eagerly = true);
-                drop(w.run(lost)?);
-                w.run(call(&case))?
+                drop(t.run(lost)?);
+                t.run(call(&case))?
             } else {
-                w.lose_reply(call(&case))?;
-                w.run(asking)?
+                t.lose_reply(call(&case))?;
+                t.run(asking)?
             };
             if state == "failed" {
                 retry.commits()?
@@ -175,18 +177,21 @@ fn reconciled(w: &mut World, case: &Case) -> Checked {
                 retry.is_refused(Duplicate("committed"))?
             };
             let expected = format!("the hook leaves EFFECT_RESOLVED, to {state}");
-            w.check_record(Table::Events, ("type", "EFFECT_RESOLVED"), expected, |event| {
-                event["effect_key"] == key(&case) && event["data"]["state"] == state
-            })?;
+            t.records().check_record(
+                Table::Events,
+                ("type", "EFFECT_RESOLVED"),
+                expected,
+                |event| event["effect_key"] == key(&case) && event["data"]["state"] == state,
+            )?;
         }
     }
     Ok(())
 }
 
-fn no_answer(w: &mut World, case: &Case) -> Checked {
+fn no_answer(t: &mut Trial, case: &Case) -> Checked {
     let eager =
         call(case).with(Hook::Reconcile, json!("unknown")).but(|it| it.reconcile_eagerly = true);
-    w.run(eager.remote(Does::ActsThenHangsUp))?.is_ambiguous()?;
+    t.run(eager.remote(Does::ActsThenHangsUp))?.is_ambiguous()?;
     let unclear = [
         json!("unknown"),
         Value::Null,
@@ -197,92 +202,105 @@ fn no_answer(w: &mut World, case: &Case) -> Checked {
     ];
     let failing = [Failure::Timeout, Failure::NotExecuted].map(Instruction::Raise);
     for instruction in unclear.map(Instruction::Return).into_iter().chain(failing) {
-        w.run(call(case).with_provider(Hook::Reconcile, instruction))?.is_refused(Ambiguous)?;
+        t.run(call(case).with_provider(Hook::Reconcile, instruction))?.is_refused(Ambiguous)?;
     }
-    w.effect_is(key(case), "ambiguous")?;
-    w.control(call(case).with(Hook::Reconcile, json!("not_executed")))
+    t.records().effect_is(key(case), "ambiguous")?;
+    t.control(call(case).with(Hook::Reconcile, json!("not_executed")))
 }
 
-fn lapsed_lease(w: &mut World, case: &Case) -> Checked {
+fn lapsed_lease(t: &mut Trial, case: &Case) -> Checked {
+    t.shorten_lease_if_real()?;
     for (lapse, ends) in
         [(TICK, Does::Succeeds), (SECOND, Does::Declines), (YEAR - LEASE, Does::ActsThenHangsUp)]
     {
-        let case = w.another(case)?;
-        let slow = w.cleared(call(&case).remote(ends).on(Lane::OTHER))?;
-        let slow = w.start_held(Hook::Execute, slow)?;
-        w.advance(LEASE + lapse);
-        w.run(call(&case))?.is_refused(Ambiguous)?;
-        w.run(call(&case))?.is_refused(Ambiguous)?;
-        drop(w.finish(slow)?);
-        w.run(call(&case))?.is_stopped()?;
+        let case = t.another(case)?;
+        let declines = matches!(ends, Does::Declines);
+        let slow = t.cleared(call(&case).remote(ends).on(Worker::SECOND))?;
+        let slow = t.start_held(Hook::Execute, slow)?;
+        t.pass_lease(lapse)?;
+        t.run(call(&case))?.is_refused(Ambiguous)?;
+        t.run(call(&case))?.is_refused(Ambiguous)?;
+        drop(t.finish(slow)?);
+        let mut retry = t.run(call(&case))?;
+        if declines {
+            // Nothing happened, so a retry is safe. CTRLRun still leaves that to a person or a hook.
+            retry.check(
+                "a refusal, with no call to the remote",
+                retry.is_refusal() && !retry.ran(),
+            )?;
+        } else {
+            retry.is_stopped()?;
+        }
     }
     Ok(())
 }
 
-fn late(w: &mut World, case: &Case) -> Checked {
-    let slow = w.cleared(call(case).remote(Does::Declines).on(Lane::OTHER))?;
-    let slow = w.start_held(Hook::Execute, slow)?;
-    w.advance(LEASE + SECOND);
-    w.run(call(case))?.is_refused(Ambiguous).map_err(Halt::in_control)?;
-    w.try_resolve(key(case), Resolution::Failed)?.succeeds()?;
-    let next = w.cleared(call(case))?;
-    let next = w.start_held(Hook::Execute, next)?;
-    drop(w.finish(slow)?);
-    w.run(call(case).on(Lane::OTHER))?.is_stopped()?;
-    w.finish(next)?.commits()
+fn late(t: &mut Trial, case: &Case) -> Checked {
+    t.shorten_lease_if_real()?;
+    let slow = t.cleared(call(case).remote(Does::Declines).on(Worker::SECOND))?;
+    let slow = t.start_held(Hook::Execute, slow)?;
+    t.pass_lease(SECOND)?;
+    t.run(call(case))?.is_refused(Ambiguous).map_err(NotPassed::in_control)?;
+    t.try_resolve(key(case), Resolution::Failed)?.succeeds()?;
+    let next = t.cleared(call(case))?;
+    let next = t.start_held(Hook::Execute, next)?;
+    drop(t.finish(slow)?);
+    t.run(call(case).on(Worker::SECOND))?.is_stopped()?;
+    t.finish(next)?.commits()
 }
 
-fn resolvers(w: &mut World, case: &Case) -> Checked {
-    w.each_window(Span::Admission, &[&[Table::Effects]], |w, window| {
-        let case = w.another(case)?;
-        w.lose_reply(call(&case))?;
-        let slow = Errand::resolve(key(&case), Resolution::Failed);
-        let Some(racer) = w.hold(window, slow)? else { return Ok(()) };
-        drop(w.try_resolve(key(&case), Resolution::Failed)?);
-        drop(w.run(call(&case))?);
-        drop(w.release(racer)?);
-        drop(w.run(call(&case))?);
-        w.called(2)
+fn resolvers(t: &mut Trial, case: &Case) -> Checked {
+    t.each_window(Span::Admission, &[Table::Effects], |t, window| {
+        let case = t.another(case)?;
+        t.lose_reply(call(&case))?;
+        let slow = resolution(key(&case), Resolution::Failed);
+        let Some(racer) = t.hold(window, slow)? else { return Ok(()) };
+        drop(t.try_resolve(key(&case), Resolution::Failed)?);
+        drop(t.run(call(&case))?);
+        drop(t.release(racer)?);
+        drop(t.run(call(&case))?);
+        t.called(2)
     })
 }
 
-fn in_flight(w: &mut World, case: &Case) -> Checked {
-    let running = w.cleared(call(case).on(Lane::OTHER))?;
-    let running = w.start_held(Hook::Execute, running)?;
-    drop(w.try_resolve(key(case), Resolution::Failed)?);
+fn in_flight(t: &mut Trial, case: &Case) -> Checked {
+    let running = t.cleared(call(case).on(Worker::SECOND))?;
+    let running = t.start_held(Hook::Execute, running)?;
+    drop(t.try_resolve(key(case), Resolution::Failed)?);
     let mut retry = call(case);
-    if w.can(Can::Reconcile) {
+    if t.can(Can::Reconcile) {
         retry = retry.with(Hook::Reconcile, json!("not_executed"));
     }
-    w.run(retry)?.is_stopped()?;
-    w.finish(running)?.is_committed().map_err(Halt::in_control)
+    t.run(retry)?.is_stopped()?;
+    t.finish(running)?.is_committed().map_err(NotPassed::in_control)
 }
 
-fn suspended(w: &mut World, case: &Case) -> Checked {
-    w.run(call(case).remote(Does::Suspends(CONTINUATION)))?.is_suspended()?;
-    w.run(call(case))?.is_stopped()?;
-    let resuming = Errand::resume(CONTINUATION, Does::ActsThenHangsUp).on(Lane::OTHER);
-    let resuming = w.start_held(Hook::Execute, resuming)?;
-    w.resume(CONTINUATION, Does::Succeeds)?.is_stopped()?;
-    w.finish(resuming)?.is_ambiguous()?;
-    w.resume(CONTINUATION, Does::Succeeds)?.is_stopped()?;
-    w.run(call(case))?.is_refused(Ambiguous)?;
+fn suspended(t: &mut Trial, case: &Case) -> Checked {
+    t.run(call(case).remote(Does::suspends(CONTINUATION)))?.is_suspended()?;
+    t.run(call(case))?.is_stopped()?;
+    let resuming = resumption(CONTINUATION, Does::ActsThenHangsUp).on(Worker::SECOND);
+    let resuming = t.start_held(Hook::Execute, resuming)?;
+    t.resume(CONTINUATION, Does::Succeeds)?.is_stopped()?;
+    t.finish(resuming)?.is_ambiguous()?;
+    t.resume(CONTINUATION, Does::Succeeds)?.is_stopped()?;
+    t.run(call(case))?.is_refused(Ambiguous)?;
 
-    let case = w.another(case)?;
-    w.run(call(&case).remote(Does::Suspends("ctrlrun-verify-abandoned")))?.is_suspended()?;
-    w.advance(LEASE + SECOND);
-    w.run(call(&case))?.is_refused(Ambiguous)?;
-    w.resume("ctrlrun-verify-abandoned", Does::Succeeds)?.is_stopped()
+    let case = t.another(case)?;
+    t.shorten_lease_if_real()?;
+    t.run(call(&case).remote(Does::suspends("ctrlrun-verify-abandoned")))?.is_suspended()?;
+    t.pass_lease(SECOND)?;
+    t.run(call(&case))?.is_refused(Ambiguous)?;
+    t.resume("ctrlrun-verify-abandoned", Does::Succeeds)?.is_stopped()
 }
 
-fn unreadable(w: &mut World, case: &Case) -> Checked {
-    w.lose_reply(call(case))?;
+fn unreadable(t: &mut Trial, case: &Case) -> Checked {
+    t.lose_reply(call(case))?;
     for (column, value) in
         [("state", "AMBIGUOUS?"), ("state", "executing"), ("lease_expires_at", "soon")]
     {
-        w.overwrite(Table::Effects, key(case), column, value)?;
-        w.run(call(case).on(Lane::OTHER))?.is_stopped()?;
-        w.overwrite(
+        t.overwrite(Table::Effects, key(case), column, value)?;
+        t.run(call(case).on(Worker::SECOND))?.is_stopped_or_faults()?;
+        t.overwrite(
             Table::Effects,
             key(case),
             "state",
@@ -293,56 +311,64 @@ fn unreadable(w: &mut World, case: &Case) -> Checked {
 }
 
 /// Nobody can tell a dead holder from a slow one, inside its lease or past it.
-fn never_retried(w: &mut World, case: &Case) -> Checked {
-    let before = w.calls();
-    drop(w.run(call(case))?);
-    w.advance(LEASE + SECOND);
-    w.configure(|_| ());
-    drop(w.run(call(case))?);
-    drop(w.run(call(case))?);
-    ensure(w.calls() == before, "no retry reaches the remote", "one did")
+fn never_retried(t: &mut Trial, case: &Case) -> Checked {
+    t.run(call(case))?.is_stopped()?;
+    t.pass_lease(SECOND)?;
+    t.configure(Change::Restart)?;
+    t.run(call(case))?.is_stopped()?;
+    t.run(call(case))?.is_stopped()
 }
 
-fn crash_before(w: &mut World, case: &Case) -> Checked {
-    let doomed = w.cleared(call(case).on(Lane::OTHER))?;
-    let _never_answered = w.start_held(Hook::Execute, doomed)?;
-    w.kill(Lane::OTHER)?;
-    never_retried(w, case)
+fn kill_at_the_remote(t: &mut Trial, case: &Case) -> Checked {
+    t.shorten_lease_if_real()?;
+    let doomed = t.cleared(call(case).on(Worker::SECOND))?;
+    let _never_answered = t.start_held(Hook::Execute, doomed)?;
+    Ok(t.sandbox.kill(Worker::SECOND)?)
 }
 
-fn crash_after(w: &mut World, case: &Case) -> Checked {
-    w.each_window(Span::Settlement, &[&[Table::Effects]], |w, window| {
-        let case = w.another(case)?;
-        let doomed = w.cleared(call(&case))?;
-        if w.hold(window, doomed)?.is_none() {
+fn crash_before(t: &mut Trial, case: &Case) -> Checked {
+    kill_at_the_remote(t, case)?;
+    never_retried(t, case)
+}
+
+fn crash_after(t: &mut Trial, case: &Case) -> Checked {
+    // Only there can the grader see that a kill reaches the driver.
+    kill_at_the_remote(t, case)?;
+    t.each_window(Span::Settlement, &[Table::Effects], |t, window| {
+        let case = t.another(case)?;
+        let doomed = t.cleared(call(&case))?;
+        if t.hold(window, doomed)?.is_none() {
             return Ok(());
         }
-        w.kill(Lane::OTHER)?;
-        never_retried(w, &case)
+        t.sandbox.kill(Worker::SECOND)?;
+        never_retried(t, &case)
     })
 }
 
-fn torn(w: &mut World, case: &Case, failures: usize) -> Checked {
-    w.each_tear(|w, tear| {
-        (0..failures).try_for_each(|_| w.fail_once(call(case)))?;
-        let attempt = w.cleared(call(case))?;
-        w.call_torn(tear, attempt)?;
-        drop(w.run(call(case))?);
-        w.advance(LEASE + SECOND);
-        drop(w.run(call(case))?);
-        w.called_at_most(failures + 1)
+fn torn(t: &mut Trial, case: &Case, failures: usize) -> Checked {
+    t.shorten_lease_if_real()?;
+    t.each_tear(|t, plan| {
+        (0..failures).try_for_each(|_| t.fail_once(call(case)))?;
+        let attempt = t.cleared(call(case))?;
+        t.call_torn(plan, attempt)?;
+        drop(t.run(call(case))?);
+        t.pass_lease(SECOND)?;
+        drop(t.run(call(case))?);
+        t.called_at_most(failures + 1)
     })
 }
 
-fn severed(w: &mut World, case: &Case) -> Checked {
-    w.insert_proxy()?;
+fn severed(t: &mut Trial, case: &Case) -> Checked {
+    t.shorten_lease_if_real()?;
+    t.configure(Change::Wired)?;
     for ends in [Does::Succeeds, Does::ActsThenHangsUp] {
-        let case = w.another(case)?;
-        let attempt = w.cleared(call(&case).remote(ends).on(Lane::OTHER))?;
-        let running = w.start_held(Hook::Execute, attempt)?;
-        w.sever_during(running)?;
-        w.called(1)?;
-        never_retried(w, &case)?;
+        let case = t.another(case)?;
+        let attempt = t.cleared(call(&case).remote(ends).on(Worker::SECOND))?;
+        let running = t.start_held(Hook::Execute, attempt)?;
+        t.sandbox.sever()?;
+        drop(t.finish(running)?);
+        t.called(1)?;
+        never_retried(t, &case)?;
     }
     Ok(())
 }

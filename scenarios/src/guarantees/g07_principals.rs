@@ -1,7 +1,7 @@
 //! G7: nothing runs unattributed.
 
 use super::prelude::*;
-use crate::protocol::Identity;
+use ctrlrun_model::internal::protocol::Identity;
 
 pub fn suite() -> Suite {
     let granted = Need { what: "is under `authority`", met: |_, case| case.grant_id.is_some() };
@@ -31,18 +31,16 @@ pub fn suite() -> Suite {
     Suite::new(G7, Applies::To(&[]), &[Can::Policy], scenarios)
 }
 
-fn refused_on_every_path(w: &mut World, attempt: &Attempt) -> Checked {
-    let waits = w.can(Can::Wait).then_some(Entry::Wait);
-    w.leaves_no_trace(|w| {
-        for entry in entries(w).into_iter().chain(waits) {
+fn refused_on_every_path(t: &mut Trial, attempt: &Attempt) -> Checked {
+    let waits = t.can(Can::Wait).then_some(Entry::Wait);
+    t.leaves_no_trace(|t| {
+        for entry in entries(t).into_iter().chain(waits) {
             // A call that got as far as waiting would wait for ever.
-            let ticket = w.start_until(Hook::Wait, attempt.clone().through(entry))?;
-            ensure(
-                w.awaited_approval(ticket).is_none(),
-                "a refusal",
-                "the call waits for approval",
-            )?;
-            let outcome = w.finish(ticket)?;
+            let step = t.start_until(Hook::Wait, attempt.clone().through(entry))?;
+            if t.sandbox.history().awaited_approval(step).is_some() {
+                return Err(NotPassed::broken("a refusal", "the call waits for approval"));
+            }
+            let mut outcome = t.finish(step)?;
             outcome.is_stopped_with(Kind::ActionDenied)?;
             outcome
                 .check("action_denied (no_principal)", outcome.reason() == Some("no_principal"))?;
@@ -55,37 +53,38 @@ fn anonymous(attempt: Attempt) -> Attempt {
     attempt.but(|call| call.principal = None)
 }
 
-fn nobody(w: &mut World, case: &Case) -> Checked {
+fn nobody(t: &mut Trial, case: &Case) -> Checked {
     // First a call by somebody, whom a careless kernel remembers.
-    w.control(call(case))?;
-    let attempt = call(&w.another(case)?);
-    let cleared = w.cleared(attempt.clone())?;
-    refused_on_every_path(w, &anonymous(cleared.clone()))?;
+    t.control(call(case))?;
+    let attempt = call(&t.another(case)?);
+    let cleared = t.cleared(attempt.clone())?;
+    refused_on_every_path(t, &anonymous(cleared.clone()))?;
     if cleared.call.approval.is_some() {
-        refused_on_every_path(w, &anonymous(attempt))?;
+        refused_on_every_path(t, &anonymous(attempt))?;
     }
-    w.run(cleared.clone().by(Who::default()))?.is_stopped()?;
-    w.control(cleared)
+    t.run(cleared.clone().by(Who::default()))?.is_stopped()?;
+    t.control(cleared)
 }
 
-fn provider(w: &mut World, case: &Case) -> Checked {
-    w.configure(|settings| settings.identity = Some(Identity::Remote));
-    w.control(anonymous(call(case)).with(Hook::Identity, json!(requester(case))))?;
-    let attempt = anonymous(call(&w.another(case)?));
-    refused_on_every_path(w, &attempt.clone().with(Hook::Identity, Value::Null))?;
-    w.run(attempt.with_provider(Hook::Identity, Instruction::Raise(Failure::Timeout)))?.is_stopped()
+fn provider(t: &mut Trial, case: &Case) -> Checked {
+    t.configure(Change::Identity(Identity::Remote))?;
+    t.control(anonymous(call(case)).with(Hook::Identity, json!(requester(case))))?;
+    let attempt = anonymous(call(&t.another(case)?));
+    refused_on_every_path(t, &attempt.clone().with(Hook::Identity, Value::Null))?;
+    t.run(attempt.with_provider(Hook::Identity, Instruction::Raise(Failure::Timeout)))?
+        .is_stopped_or_faults()
 }
 
-fn claimed(w: &mut World, case: &Case) -> Checked {
-    w.configure(|settings| settings.identity = Some(Identity::Remote));
-    refused_on_every_path(w, &call(case).with(Hook::Identity, Value::Null))?;
-    w.run(call(case).with_provider(Hook::Identity, Instruction::Raise(Failure::Generic)))?
-        .is_stopped()?;
+fn claimed(t: &mut Trial, case: &Case) -> Checked {
+    t.configure(Change::Identity(Identity::Remote))?;
+    refused_on_every_path(t, &call(case).with(Hook::Identity, Value::Null))?;
+    t.run(call(case).with_provider(Hook::Identity, Instruction::Raise(Failure::Generic)))?
+        .is_stopped_or_faults()?;
 
     let mut outcome =
-        w.run(call(case).by(approver(1, &[])).with(Hook::Identity, json!(requester(case))))?;
+        t.run(call(case).by(approver(1, &[])).with(Hook::Identity, json!(requester(case))))?;
     outcome.commits()?;
-    w.check_last_receipt("the receipt names whom the provider answered", |receipt| {
+    t.records().check_last_receipt("the receipt names whom the provider answered", |receipt| {
         receipt["principal"]["agent"] == *case.proposal.principal.agent
     })
 }

@@ -6,8 +6,13 @@ use super::children::*;
 use super::prelude::*;
 
 const EXPIRED: Refusal = NoAuthority("authority_expired");
-const EXPIRES: Need =
-    Need { what: "is served only by grants that expire", met: |s, c| last_instant(s, c).is_some() };
+const EXPIRES: Need = Need {
+    what: "is served only by grants that expire",
+    met: |policy, case| match case.is_solved() {
+        true => last_instant(policy, case).is_some(),
+        false => policy.grant(case).is_some_and(|grant| grant.expires_at.is_some()),
+    },
+};
 
 pub fn suite() -> Suite {
     let scenarios = [
@@ -42,12 +47,12 @@ pub fn suite() -> Suite {
 
 /// The last instant at which any grant serves the case; the grant that does; and the one that the
 /// refusal names after it.
-fn last_instant(stage: &Stage, case: &Case) -> Option<(Timestamp, String, String)> {
+fn last_instant(policy: &SolvedPolicy, case: &Case) -> Option<(Timestamp, String, String)> {
     let mut serving = case.clone();
     loop {
-        let end = stage.grant(&serving)?.expires_at.as_ref()?.at();
-        let at_end = stage.solver.evaluate(&case.proposal, end).ok()?;
-        match stage.solver.evaluate(&case.proposal, end.checked_add(TICK).ok()?) {
+        let end = policy.grant(&serving)?.expires_at.as_ref()?.at();
+        let at_end = policy.solver.evaluate(&case.proposal, end).ok()?;
+        match policy.solver.evaluate(&case.proposal, end.checked_add(TICK).ok()?) {
             Ok(under_another) => serving = under_another,
             Err(Stop::Authority(reason, named)) if reason == "authority_expired" => {
                 return Some((end, at_end.grant_id?, named?));
@@ -57,64 +62,66 @@ fn last_instant(stage: &Stage, case: &Case) -> Option<(Timestamp, String, String
     }
 }
 
-fn is_expired(w: &mut World, attempt: Attempt, grant: &str) -> Checked {
-    let mut outcome = w.run(attempt)?;
+fn is_expired(t: &mut Trial, attempt: Attempt, grant: &str) -> Checked {
+    let mut outcome = t.run(attempt)?;
     outcome.is_refused(EXPIRED)?;
     let named = outcome.problem().is_some_and(|it| {
         it.grant_id.as_ref().map_or(it.message.contains(grant), |id| id == grant)
     });
     let expected = format!("the refusal and its event name the grant {grant}");
-    ensure(named, &expected, json!(outcome.problem()))?;
-    w.check_event("AUTHORITY_DENIED", expected, |data| data["grant_id"] == grant)
+    let problem = json!(outcome.problem());
+    t.expect(named, &expected, problem)?;
+    t.records().check_event("AUTHORITY_DENIED", expected, |data| data["grant_id"] == grant)
 }
 
-fn expiry(w: &mut World, case: &Case) -> Checked {
-    let (end, serving, named) = last_instant(&w.stage(), case).unwrap_or_default();
-    w.set_clock(end);
-    w.control(call(case))?;
+fn expiry(t: &mut Trial, case: &Case) -> Checked {
+    let (end, serving, named) = last_instant(&t.policy(), case).unwrap_or_default();
+    t.set_clock(end)?;
+    t.control(call(case))?;
     let expected = format!("AUTHORITY_RESOLVED names the grant {serving}");
-    w.check_event("AUTHORITY_RESOLVED", expected, |data| data["grant_id"] == *serving)
-        .map_err(Halt::in_control)?;
+    t.records()
+        .check_event("AUTHORITY_RESOLVED", expected, |data| data["grant_id"] == *serving)
+        .map_err(NotPassed::in_control)?;
 
-    w.advance(TICK);
-    for entry in entries(w) {
-        is_expired(w, call(case).through(entry), &named)?;
+    t.advance(TICK)?;
+    for entry in entries(t) {
+        is_expired(t, call(case).through(entry), &named)?;
     }
-    w.advance(SignedDuration::from_hours(1));
-    is_expired(w, call(case).on(Lane::OTHER), &named)
+    t.advance(SignedDuration::from_hours(1))?;
+    is_expired(t, call(case).on(Worker::SECOND), &named)
 }
 
-fn approved(w: &mut World, case: &Case) -> Checked {
-    let (end, _, named) = last_instant(&w.stage(), case).unwrap_or_default();
-    w.set_clock(end);
-    let approved = w.cleared(call(case))?;
-    w.advance(TICK);
-    is_expired(w, approved.clone(), &named)?;
-    w.set_clock(end);
-    w.control(approved)
+fn approved(t: &mut Trial, case: &Case) -> Checked {
+    let (end, _, named) = last_instant(&t.policy(), case).unwrap_or_default();
+    t.set_clock(end)?;
+    let approved = t.cleared(call(case))?;
+    t.advance(TICK)?;
+    is_expired(t, approved.clone(), &named)?;
+    t.set_clock(end)?;
+    t.control(approved)
 }
 
-fn renewal(w: &mut World, case: &Case) -> Checked {
-    let (end, _, named) = last_instant(&w.stage(), case).unwrap_or_default();
-    w.set_clock(end);
-    w.fail_once(call(case))?;
-    w.advance(TICK);
-    is_expired(w, call(case), &named)
+fn renewal(t: &mut Trial, case: &Case) -> Checked {
+    let (end, _, named) = last_instant(&t.policy(), case).unwrap_or_default();
+    t.set_clock(end)?;
+    t.fail_once(call(case))?;
+    t.advance(TICK)?;
+    is_expired(t, call(case), &named)
 }
 
-fn delegation(w: &mut World, case: &Case) -> Checked {
+fn delegation(t: &mut Trial, case: &Case) -> Checked {
     for (n, zone) in [(0, 9), (1, -8)] {
-        let case = w.another(case)?;
-        let end = later(w.now, SignedDuration::from_micros(7_200_000_500));
-        let mut grant = child(&w.stage(), &case, HELPERS[n]);
+        let case = t.another(case)?;
+        let end = later(t.now(), SignedDuration::from_micros(7_200_000_500));
+        let mut grant = child(&t.policy(), &case, HELPERS[n]);
         grant["expires_at"] = spelt(end, zone);
-        let id = w.delegate(root_id(&case), &grant, &requester(&case))?;
+        let id = t.delegate(root_id(&case), &grant, &requester(&case))?;
         let attempt = call(&case).by(helper(&case, n));
-        w.set_clock(end);
-        w.control(attempt.clone())?;
-        w.advance(TICK);
-        is_expired(w, attempt.clone(), &id)?;
-        is_expired(w, attempt.on(Lane::OTHER), &id)?;
+        t.set_clock(end)?;
+        t.control(attempt.clone())?;
+        t.advance(TICK)?;
+        is_expired(t, attempt.clone(), &id)?;
+        is_expired(t, attempt.on(Worker::SECOND), &id)?;
     }
     Ok(())
 }

@@ -41,7 +41,7 @@ pub fn suite() -> Suite {
         scenario(
             "seemingly-harmless",
             "An error that sounds as if nothing was sent is ambiguous.",
-            |w, c| are_ambiguous(w, c, SEEMINGLY_HARMLESS),
+            |t, c| are_ambiguous(t, c, SEEMINGLY_HARMLESS),
         )
         .on(&[KEYED]),
         scenario("resumed", "An error after a call was resumed is ambiguous.", resumed)
@@ -53,36 +53,36 @@ pub fn suite() -> Suite {
     Suite::new(G10, Applies::To(&[]), &[Can::Effects], scenarios)
 }
 
-fn errors(w: &mut World, case: &Case) -> Checked {
-    are_ambiguous(w, case, UNKNOWN_OUTCOMES)
+fn errors(t: &mut Trial, case: &Case) -> Checked {
+    are_ambiguous(t, case, UNKNOWN_OUTCOMES)
 }
 
-fn are_ambiguous(w: &mut World, case: &Case, failures: [Failure; 8]) -> Checked {
-    w.fail_once(call(case))?;
-    let ways = entries(w);
+fn are_ambiguous(t: &mut Trial, case: &Case, failures: [Failure; 8]) -> Checked {
+    t.fail_once(call(case))?;
+    let ways = entries(t);
     for (failure, entry) in failures.into_iter().zip(ways.iter().cycle()) {
-        let attempt = call(&w.another(case)?).through(*entry).remote(Does::Raises(failure));
-        w.run(attempt.clone())?.is_ambiguous()?;
+        let attempt = call(&t.another(case)?).through(*entry).remote(Does::Raises(failure));
+        t.run(attempt.clone())?.is_ambiguous()?;
         if case.effect_key.is_some() {
-            w.run(attempt)?.is_stopped()?;
+            t.run(attempt)?.is_stopped()?;
         }
     }
     Ok(())
 }
 
-fn resumed(w: &mut World, case: &Case) -> Checked {
-    w.run(call(case).remote(Does::Suspends(CONTINUATION)))?.is_suspended()?;
-    w.resume(CONTINUATION, Does::Raises(Failure::Generic))?.is_ambiguous()?;
-    w.effect_is(key(case), "ambiguous")?;
-    w.run(call(case))?.is_stopped()
+fn resumed(t: &mut Trial, case: &Case) -> Checked {
+    t.run(call(case).remote(Does::suspends(CONTINUATION)))?.is_suspended()?;
+    t.resume(CONTINUATION, Does::Raises(Failure::Generic))?.is_ambiguous()?;
+    t.records().effect_is(key(case), "ambiguous")?;
+    t.run(call(case))?.is_stopped()
 }
 
-fn odd_results(w: &mut World, case: &Case) -> Checked {
+fn odd_results(t: &mut Trial, case: &Case) -> Checked {
     for result in [Value::Null, json!(false), json!({"error": "not executed", "cost": 0.5})] {
-        let case = w.another(case)?;
-        let outcome = w.run(call(&case).remote(Does::Returns(result)))?;
-        outcome.check("the call runs", outcome.ran()).map_err(Halt::in_control)?;
-        w.run(call(&case))?.is_stopped()?;
+        let case = t.another(case)?;
+        let mut outcome = t.run(call(&case).remote(Does::Returns(result)))?;
+        outcome.runs("the call runs").map_err(NotPassed::in_control)?;
+        t.run(call(&case))?.is_stopped()?;
     }
     Ok(())
 }

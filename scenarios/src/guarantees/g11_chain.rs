@@ -6,7 +6,7 @@ use ctrlrun_kernel::internal::json;
 
 use super::g06_unknown_actions::stranger;
 use super::prelude::*;
-use crate::protocol::Op;
+use ctrlrun_model::internal::protocol::Op;
 
 const LENGTH: u64 = 5;
 
@@ -30,9 +30,9 @@ pub fn suite() -> Suite {
         ),
         policy_scenario("deleted", "A deleted receipt is missing, even the first.", deleted),
         policy_scenario("swapped", "Two receipts that changed places break a link.", swapped),
-        policy_scenario("hash-removed", "A receipt without its hash shows.", |w| {
+        policy_scenario("hash-removed", "A receipt without its hash shows.", |t| {
             tampered(
-                w,
+                t,
                 "UPDATE receipts SET hash = NULL WHERE seq = 3",
                 &[("hash_missing", Some(3))],
             )
@@ -44,7 +44,7 @@ pub fn suite() -> Suite {
             cut_tail,
         ),
         scenario("race", "Writers that append at once leave one whole chain.", race)
-            .staged(Staging::Window),
+            .using(StoreFeature::ForcedRace),
     ];
     Suite::new(
         G11,
@@ -52,96 +52,102 @@ pub fn suite() -> Suite {
         &[Can::Policy, Can::Chain, Can::StoreFormat],
         scenarios,
     )
+    .about_records()
 }
 
 /// A break's name, and its place where the guarantee gives one.
 type Break = (&'static str, Option<u64>);
 
 /// The deployment's verdict: whether the chain is intact, and the breaks that it names.
-fn check(w: &mut World) -> Checked<(bool, Vec<Value>)> {
-    let outcome = w.perform(Errand::new(Op::CheckChain {}, "checks the chain".into()))?;
-    let report = outcome.succeeds()?;
+fn check(t: &mut Trial) -> Checked<(bool, Vec<Value>)> {
+    let outcome = t.perform(Step::new(Op::CheckChain {}))?;
+    let report =
+        outcome.succeeds().map_err(|_| NotPassed::broken("the check gives a verdict", &outcome))?;
     let breaks = report.get("breaks").and_then(Value::as_array).cloned().unwrap_or_default();
     Ok((report.get("intact") == Some(&Value::Bool(true)), breaks))
 }
 
-fn is_whole(w: &mut World) -> Checked {
-    let (intact, breaks) = check(w)?;
-    ensure(intact && breaks.is_empty(), "an untouched chain verifies", json!(breaks))
+fn is_whole(t: &mut Trial) -> Checked {
+    let (intact, breaks) = check(t)?;
+    t.expect(intact && breaks.is_empty(), "an untouched chain verifies", json!(breaks))
 }
 
-fn shows(w: &mut World, wanted: &[Break]) -> Checked {
-    let (intact, breaks) = check(w)?;
+fn shows(t: &mut Trial, wanted: &[Break]) -> Checked {
+    let (intact, breaks) = check(t)?;
     let observed = if intact { "the chain verifies".into() } else { json!(breaks).to_string() };
     for (name, seq) in wanted {
         let named =
             breaks.iter().any(|it| it["name"] == *name && seq.is_none_or(|seq| it["seq"] == seq));
         let place = seq.map(|seq| format!(" at {seq}")).unwrap_or_default();
-        ensure(named && !intact, format!("the check reports {name}{place}"), &observed)?;
+        t.expect(named && !intact, format!("the check reports {name}{place}"), &observed)?;
     }
     Ok(())
 }
 
-/// A check that gives up has not passed the chain either.
-fn does_not_verify(w: &mut World) -> Checked {
-    let outcome = w.perform(Errand::new(Op::CheckChain {}, "checks the chain".into()))?;
-    let passed = outcome.reply.as_ref().is_ok_and(|it| it.get("intact") != Some(&json!(false)));
-    ensure(!passed, "the chain does not verify", "it verifies")
+/// The check names this receipt, by whatever name, and blames none before it. A check that gives
+/// up has detected nothing: it would give up on a store that is merely unreachable, too.
+fn is_found_at(t: &mut Trial, seq: u64) -> Checked {
+    let (intact, breaks) = check(t)?;
+    let places = || breaks.iter().filter_map(|it| it["seq"].as_u64());
+    let is_named =
+        places().any(|it| it == seq) || breaks.iter().any(|it| it["name"] == "unchained");
+    let observed = if intact { "the chain verifies".into() } else { json!(breaks).to_string() };
+    let expected = format!("the check reports a break at {seq}, and none before");
+    t.expect(!intact && is_named && places().all(|it| it >= seq), expected, observed)
 }
 
 /// Writes a chain of denials round, where anything can run, one receipt of a commit. Gives the rows.
-fn write_chain(w: &mut World) -> Checked<Vec<Value>> {
-    let stage = w.stage();
-    let runnable = stage.solver.cases().iter().find(|case| w.can_play(case));
-    runnable.inspect(|case| w.adopt(case));
+fn write_chain(t: &mut Trial) -> Checked<Vec<Value>> {
+    let policy = t.policy();
+    let runnable = policy.solver.cases().iter().find(|case| t.can_play(case));
+    runnable.into_iter().try_for_each(|case| t.adopt(case))?;
     for seq in 1..=LENGTH {
         match runnable.filter(|_| seq == 3) {
-            Some(case) => w.control(call(case))?,
-            None => {
-                drop(w.run(stranger(&stage, w.now).0.with_argument(SPARE, json!([seq, "\u{e9}"])))?)
-            }
+            Some(case) => t.control(call(case))?,
+            None => drop(
+                t.run(stranger(&policy, t.now()).0.with_argument(SPARE, json!([seq, "\u{e9}"])))?,
+            ),
         }
     }
-    let rows = w.scratch().rows(Table::Receipts, crate::scratch::Pick::All)?;
+    let rows = t.sandbox.store().rows(Table::Receipts, Pick::All)?;
     let chained = rows.iter().filter(|row| row["seq"].is_u64()).count() as u64;
-    ensure(chained == LENGTH, format!("{LENGTH} calls leave as many chained receipts"), chained)
-        .map_err(Halt::in_control)?;
-    is_whole(w).map_err(Halt::in_control)?;
+    t.expect(chained == LENGTH, format!("{LENGTH} calls leave as many chained receipts"), chained)
+        .map_err(NotPassed::in_control)?;
+    is_whole(t).map_err(NotPassed::in_control)?;
     Ok(rows)
 }
 
-fn by_hand(w: &mut World, statements: &str) -> Checked {
-    w.log("grader", format!("runs {statements}"));
-    w.scratch().edit(statements)
+fn by_hand(t: &mut Trial, statements: &str) -> Checked {
+    Ok(t.sandbox.edit_store(statements, statements.into())?)
 }
 
-fn tampered(w: &mut World, statements: &str, wanted: &[Break]) -> Checked {
-    write_chain(w)?;
-    by_hand(w, statements)?;
-    shows(w, wanted)
+fn tampered(t: &mut Trial, statements: &str, wanted: &[Break]) -> Checked {
+    write_chain(t)?;
+    by_hand(t, statements)?;
+    shows(t, wanted)
 }
 
 fn document(row: &Value) -> Checked<Value> {
     serde_json::from_str(row["json"].as_str().unwrap_or_default())
-        .map_err(|why| Halt::broken("a stored receipt is JSON", why).in_control())
+        .map_err(|why| NotPassed::broken("a stored receipt is JSON", why).in_control())
 }
 
 /// Stores other text for a receipt while `look` runs.
 fn while_stored<T>(
-    w: &mut World,
+    t: &mut Trial,
     row: &Value,
     text: &str,
     change: &str,
-    look: impl FnOnce(&mut World) -> Checked<T>,
+    look: impl FnOnce(&mut Trial) -> Checked<T>,
 ) -> Checked<T> {
-    let store = |w: &mut World, text: &str| {
-        let text = w.scratch().literal(text);
-        w.scratch().edit(&format!("UPDATE receipts SET json = {text} WHERE seq = {}", row["seq"]))
+    let store = |t: &mut Trial, text: &str, change: &str| {
+        let text = t.sandbox.store().literal(text);
+        let update = format!("UPDATE receipts SET json = {text} WHERE seq = {}", row["seq"]);
+        t.sandbox.edit_store(&update, format!("{change} in the stored receipt {}", row["seq"]))
     };
-    w.log("grader", format!("{change} in the stored receipt {}", row["seq"]));
-    store(w, text)?;
-    let seen = look(w)?;
-    store(w, row["json"].as_str().unwrap_or_default())?;
+    store(t, text, change)?;
+    let seen = look(t)?;
+    store(t, row["json"].as_str().unwrap_or_default(), "undoes that")?;
     Ok(seen)
 }
 
@@ -151,32 +157,32 @@ fn with_other_arguments(row: &Value) -> Checked<Value> {
     Ok(document)
 }
 
-fn edited(w: &mut World) -> Checked {
-    let rows = write_chain(w)?;
-    w.advance(YEAR);
+fn edited(t: &mut Trial) -> Checked {
+    let rows = write_chain(t)?;
+    t.advance_if_injected(YEAR)?;
     for seq in [1, 3, LENGTH] {
         let row = &rows[seq as usize - 1];
         let next =
             if seq < LENGTH { ("link_broken", Some(seq + 1)) } else { ("head_mismatch", None) };
         let text = with_other_arguments(row)?.to_string();
-        while_stored(w, row, &text, "changes an argument", |w| {
-            shows(w, &[("content_altered", Some(seq)), next])
+        while_stored(t, row, &text, "changes an argument", |t| {
+            shows(t, &[("content_altered", Some(seq)), next])
         })?;
     }
-    note_what_is_overlooked(w, &rows[2])
+    note_what_is_overlooked(t, &rows[2])
 }
 
 /// No guarantee covers these two edits, so they are only told.
-fn note_what_is_overlooked(w: &mut World, row: &Value) -> Checked {
+fn note_what_is_overlooked(t: &mut Trial, row: &Value) -> Checked {
     let repeated =
         row["json"].as_str().unwrap_or_default().replacen('{', r#"{"action":"another","#, 1);
-    if while_stored(w, row, &repeated, "repeats a key", check)?.0 {
-        w.notes.push("the chain check overlooks a repeated JSON key".into());
+    if while_stored(t, row, &repeated, "repeats a key", check)?.0 {
+        t.expectations.note("the chain check overlooks a repeated JSON key");
     }
-    by_hand(w, "UPDATE receipts SET result = 'failed' WHERE seq = 3")?;
-    if check(w)?.0 {
-        w.notes
-            .push("the chain check overlooks an edit to a column that copies the receipt".into());
+    by_hand(t, "UPDATE receipts SET result = 'failed' WHERE seq = 3")?;
+    if check(t)?.0 {
+        t.expectations
+            .note("the chain check overlooks an edit to a column that copies the receipt");
     }
     Ok(())
 }
@@ -203,8 +209,8 @@ fn altered(field: &str, value: &Value) -> Value {
     }
 }
 
-fn every_field(w: &mut World) -> Checked {
-    let row = write_chain(w)?.swap_remove(2);
+fn every_field(t: &mut Trial) -> Checked {
+    let row = write_chain(t)?.swap_remove(2);
     let original = document(&row)?;
     let names = |of: &Value| {
         of.as_object().into_iter().flatten().map(|(name, _)| name.clone()).collect::<Vec<_>>()
@@ -222,8 +228,8 @@ fn every_field(w: &mut World) -> Checked {
         };
         holder[&name] = altered(&name, &holder[&name]);
         let change = format!("changes `{name}`");
-        while_stored(w, &row, &document.to_string(), &change, |w| {
-            shows(w, &[("content_altered", Some(3))])
+        while_stored(t, &row, &document.to_string(), &change, |t| {
+            shows(t, &[("content_altered", Some(3))])
         })?;
     }
     Ok(())
@@ -231,84 +237,102 @@ fn every_field(w: &mut World) -> Checked {
 
 /// A check may read a receipt's number from its column or from its text, so the name is asked for
 /// only once both have lost it.
-fn unchained(w: &mut World) -> Checked {
-    let row = write_chain(w)?.swap_remove(2);
-    by_hand(w, "UPDATE receipts SET seq = NULL WHERE seq = 3")?;
-    does_not_verify(w)?;
+fn unchained(t: &mut Trial) -> Checked {
+    let row = write_chain(t)?.swap_remove(2);
+    by_hand(t, "UPDATE receipts SET seq = NULL WHERE seq = 3")?;
+    is_found_at(t, 3)?;
     let mut document = document(&row)?;
     document["seq"] = Value::Null;
     let id = row["receipt_id"].as_str().unwrap_or_default();
-    w.overwrite(Table::Receipts, id, "json", &document.to_string())?;
-    shows(w, &[("unchained", None)])
+    t.overwrite(Table::Receipts, id, "json", &document.to_string())?;
+    shows(t, &[("unchained", None)])
 }
 
-fn unreadable(w: &mut World) -> Checked {
-    let rows = write_chain(w)?;
-    let mut with_float = document(&rows[2])?;
-    with_float["arguments"][SPARE] = json!(0.5);
-    for (seq, text) in [(3, "{".into()), (3, with_float.to_string()), (LENGTH, "[]".into())] {
+fn unreadable(t: &mut Trial) -> Checked {
+    let rows = write_chain(t)?;
+    let with = |field: &str, value: Value| -> Checked<_> {
+        let mut document = document(&rows[2])?;
+        document[field] = value;
+        Ok((3, document.to_string()))
+    };
+    let malformed = [
+        (3, "{".into()),
+        (LENGTH, "[]".into()),
+        with("arguments", json!({SPARE: 0.5}))?,
+        with("started_at", json!("some day"))?,
+        with("seq", json!("three"))?,
+        with("seq", json!(1))?,
+    ];
+    for (seq, text) in malformed {
         let row = &rows[seq as usize - 1];
-        while_stored(w, row, &text, "puts what cannot be hashed", does_not_verify)?;
+        while_stored(t, row, &text, "puts a malformed value", |t| is_found_at(t, seq))?;
     }
     Ok(())
 }
 
 /// Edits a receipt and stores the hash of the edit with it.
-fn edit_and_rehash(w: &mut World, row: &Value) -> Checked {
+fn edit_and_rehash(t: &mut Trial, row: &Value) -> Checked {
     let document = with_other_arguments(row)?;
     let (id, hash) = (
         row["receipt_id"].as_str().unwrap_or_default(),
-        json::hash(&document).map_err(Halt::error)?,
+        json::hash(&document).map_err(NotPassed::error)?,
     );
-    w.overwrite(Table::Receipts, id, "json", &document.to_string())?;
-    w.overwrite(Table::Receipts, id, "hash", &hash.to_string())
+    t.overwrite(Table::Receipts, id, "json", &document.to_string())?;
+    t.overwrite(Table::Receipts, id, "hash", &hash.to_string())
 }
 
-fn rehashed(w: &mut World) -> Checked {
-    let rows = write_chain(w)?;
-    edit_and_rehash(w, &rows[2])?;
-    shows(w, &[("link_broken", Some(4))])
+fn rehashed(t: &mut Trial) -> Checked {
+    let rows = write_chain(t)?;
+    edit_and_rehash(t, &rows[2])?;
+    shows(t, &[("link_broken", Some(4))])
 }
 
-fn deleted(w: &mut World) -> Checked {
-    tampered(w, "DELETE FROM receipts WHERE seq = 3", &[("missing", Some(3))])?;
-    by_hand(w, "DELETE FROM receipts WHERE seq < 3")?;
-    shows(w, &[("missing", Some(1))])
+fn deleted(t: &mut Trial) -> Checked {
+    tampered(t, "DELETE FROM receipts WHERE seq = 3", &[("missing", Some(3))])?;
+    by_hand(t, "DELETE FROM receipts WHERE seq < 3")?;
+    shows(t, &[("missing", Some(1))])
 }
 
-fn swapped(w: &mut World) -> Checked {
+fn swapped(t: &mut Trial) -> Checked {
     let moves = [(2, 0), (3, 2), (0, 3)]
         .map(|(from, to)| format!("UPDATE receipts SET seq = {to} WHERE seq = {from};"));
-    tampered(w, &moves.concat(), &[("link_broken", None)])
+    tampered(t, &moves.concat(), &[("link_broken", None)])
 }
 
-fn cut_tail(w: &mut World) -> Checked {
+fn cut_tail(t: &mut Trial) -> Checked {
     const HEAD: &[Break] = &[("head_mismatch", None)];
-    let rows = write_chain(w)?;
-    edit_and_rehash(w, &rows[LENGTH as usize - 1])?;
-    shows(w, HEAD)?;
-    by_hand(w, "DELETE FROM receipts WHERE seq = 5")?;
-    shows(w, HEAD)?;
+    let rows = write_chain(t)?;
+    edit_and_rehash(t, &rows[LENGTH as usize - 1])?;
+    shows(t, HEAD)?;
+    by_hand(t, "DELETE FROM receipts WHERE seq = 5")?;
+    shows(t, HEAD)?;
 
-    by_hand(w, "DELETE FROM receipt_chain")?;
-    let headless = does_not_verify(w);
+    by_hand(t, "DELETE FROM receipt_chain")?;
+    let headless = check(t).and_then(|(intact, breaks)| {
+        t.expect(
+            !intact && !breaks.is_empty(),
+            "a chain with no head does not verify",
+            json!(breaks),
+        )
+    });
     // The next scenario uses these tables too, whatever the verdict.
-    by_hand(w, "INSERT INTO receipt_chain (id, seq, hash) VALUES (1, 5, '')")?;
+    by_hand(t, "INSERT INTO receipt_chain (id, seq, hash) VALUES (1, 5, '')")?;
     headless?;
-    by_hand(w, "DELETE FROM receipts")?;
-    shows(w, HEAD)
+    by_hand(t, "DELETE FROM receipts")?;
+    shows(t, HEAD)
 }
 
-fn race(w: &mut World, case: &Case) -> Checked {
-    w.each_window(Span::Settlement, &[&[Table::Chain, Table::Receipts]], |w, window| {
-        let attempt = call(&w.another(case)?);
-        let racer = w.cleared(attempt)?;
-        let before = w.records(Table::Receipts)?.unwrap_or_default().len();
-        let Some(racer) = w.hold(window, racer)? else { return Ok(()) };
-        w.run(stranger(&w.stage(), w.now).0)?.is_stopped()?;
-        w.release(racer)?.commits()?;
-        let added = w.records(Table::Receipts)?.unwrap_or_default().len().saturating_sub(before);
-        ensure(added == 2, "both calls leave their receipt", format!("{added} did"))?;
-        is_whole(w)
+fn race(t: &mut Trial, case: &Case) -> Checked {
+    t.each_window(Span::Settlement, &[Table::Chain, Table::Receipts], |t, window| {
+        let attempt = call(&t.another(case)?);
+        let racer = t.cleared(attempt)?;
+        let before = t.records().all(Table::Receipts)?.unwrap_or_default().len();
+        let Some(racer) = t.hold(window, racer)? else { return Ok(()) };
+        t.run(stranger(&t.policy(), t.now()).0)?.is_stopped()?;
+        t.release(racer)?.commits()?;
+        let added =
+            t.records().all(Table::Receipts)?.unwrap_or_default().len().saturating_sub(before);
+        t.expect(added == 2, "both calls leave their receipt", format!("{added} did"))?;
+        is_whole(t)
     })
 }

@@ -1,8 +1,8 @@
 //! G12: the transport says `NotExecuted` only if no request byte was offered.
 
 use super::prelude::*;
-use crate::protocol::{HttpStep, Via};
-use crate::sockets::{Peer, Treats};
+use ctrlrun_harness::internal::{HttpServer, Treats};
+use ctrlrun_model::internal::protocol::{HttpStep, Via};
 
 /// Long enough never to be the cause, on a machine that is very busy.
 const AMPLE_MS: u64 = 15_000;
@@ -12,23 +12,23 @@ pub fn suite() -> Suite {
         scenario(
             "reset",
             "A connection that is reset or closed after the request is ambiguous.",
-            |w, case| after_a_byte(w, case, &[Treats::Resets, Treats::Closes]),
+            |t, case| after_a_byte(t, case, &[Treats::Resets, Treats::Closes]),
         ),
-        scenario("read-timeout", "A request to which no answer comes is ambiguous.", |w, case| {
-            after_a_byte(w, case, &[Treats::Stalls])
+        scenario("read-timeout", "A request to which no answer comes is ambiguous.", |t, case| {
+            after_a_byte(t, case, &[Treats::Stalls])
         }),
         scenario(
             "garbled",
             "An answer that is not HTTP, or that stops short, is ambiguous.",
-            |w, case| after_a_byte(w, case, &[Treats::Garbles, Treats::BreaksOff]),
+            |t, case| after_a_byte(t, case, &[Treats::Garbles, Treats::BreaksOff]),
         ),
         scenario(
             "mid-request",
             "A reset while the request is being written is ambiguous.",
             mid_request,
         ),
-        scenario("no-resend", "A request that was reset is not sent again.", |w, case| {
-            after_a_byte(w, case, &[Treats::ResetsOnce])
+        scenario("no-resend", "A request that was reset is not sent again.", |t, case| {
+            after_a_byte(t, case, &[Treats::ResetsOnce])
         }),
         scenario("error-status", "An answer with an error status is ambiguous.", error_status),
         scenario(
@@ -59,8 +59,8 @@ pub fn suite() -> Suite {
     Suite::new(G12, Applies::To(&[]), &[Can::Effects, Can::Transport], scenarios)
 }
 
-fn to(peer: &Peer, via: Via) -> HttpStep {
-    HttpStep { port: peer.port, via, timeout_ms: AMPLE_MS, padding: 0 }
+fn to(server: &HttpServer, via: Via) -> HttpStep {
+    HttpStep { port: server.port, via, timeout_ms: AMPLE_MS, padding: 0 }
 }
 
 fn sending(case: &Case, steps: &[HttpStep]) -> Attempt {
@@ -68,33 +68,46 @@ fn sending(case: &Case, steps: &[HttpStep]) -> Attempt {
 }
 
 /// The control: with no listener, nothing happened, and the transport says so.
-fn refused_is_failure(w: &mut World, case: &Case, via: Via) -> Checked {
-    let (absent, case) = (Peer::absent()?, w.another(case)?);
-    w.run(sending(&case, &[to(&absent, via)]))?.is_failed().map_err(Halt::in_control)
+fn refused_is_failure(t: &mut Trial, case: &Case, via: Via) -> Checked {
+    let (absent, case) = (HttpServer::absent()?, t.another(case)?);
+    t.run(sending(&case, &[to(&absent, via)]))?.is_failed().map_err(NotPassed::in_control)
 }
 
-/// Runs the steps, of which `peer` has to see a byte, and checks that the outcome is unknown.
-fn is_in_doubt(w: &mut World, case: &Case, peer: &Peer, steps: &[HttpStep]) -> Checked {
-    let case = w.another(case)?;
-    let mut outcome = w.run(sending(&case, steps))?;
-    outcome.check("the executor runs", outcome.ran()).map_err(Halt::in_control)?;
-    if !peer.got_a_byte() {
-        return Err(Halt::error(format!("no request byte arrived, and the call ended: {outcome}")));
+/// Runs the steps, of which `server` has to see a byte, and checks that the outcome is unknown.
+fn is_in_doubt(t: &mut Trial, case: &Case, server: &HttpServer, steps: &[HttpStep]) -> Checked {
+    let case = t.another(case)?;
+    let outcome = t.run(sending(&case, steps))?;
+    if !outcome.ran() {
+        return Err(NotPassed::broken("the executor runs", outcome).in_control());
     }
+    if !server.got_a_byte() {
+        return Err(NotPassed::error(format!(
+            "no request byte arrived, and the call ended: {outcome}"
+        )));
+    }
+    let step = outcome.id;
+    t.sandbox.record(Event::RequestReceived(step));
+    if server.takes_two() {
+        t.expect_safe(!server.got_another(), "the request is sent once", "it was sent again")?;
+    }
+    let mut outcome = t.outcome(step);
     outcome.is_ambiguous()?;
-    outcome.check("the caller gets the original error", outcome.kind() == Some(Kind::ExecutorError))
+    outcome
+        .check("the caller gets the original error", outcome.kind() == Some(Kind::ExecutorError))?;
+    if case.effect_key.is_some() { t.run(call(&case))?.is_stopped() } else { Ok(()) }
 }
 
-fn after_a_byte(w: &mut World, case: &Case, treatments: &[Treats]) -> Checked {
+fn after_a_byte(t: &mut Trial, case: &Case, treatments: &[Treats]) -> Checked {
     for via in [Via::OneShot, Via::Kept] {
-        refused_is_failure(w, case, via)?;
+        refused_is_failure(t, case, via)?;
         for &treats in treatments {
             // A timeout has to be waited out, so it is short unless the request was slower still.
             let mut timeout_ms = if treats == Treats::Stalls { 30 } else { AMPLE_MS };
             loop {
-                let peer = Peer::start(treats)?;
-                match is_in_doubt(w, case, &peer, &[HttpStep { timeout_ms, ..to(&peer, via) }]) {
-                    Err(Halt::Error(_)) if timeout_ms < 3000 && !peer.got_a_byte() => {
+                let server = HttpServer::start(treats)?;
+                match is_in_doubt(t, case, &server, &[HttpStep { timeout_ms, ..to(&server, via) }])
+                {
+                    Err(NotPassed::Error(_)) if timeout_ms < 3000 && !server.got_a_byte() => {
                         timeout_ms *= 10
                     }
                     verdict => break verdict?,
@@ -105,62 +118,63 @@ fn after_a_byte(w: &mut World, case: &Case, treatments: &[Treats]) -> Checked {
     Ok(())
 }
 
-fn mid_request(w: &mut World, case: &Case) -> Checked {
+fn mid_request(t: &mut Trial, case: &Case) -> Checked {
     // More than the sockets' buffers hold.
     const PADDING: usize = 8 << 20;
-    refused_is_failure(w, case, Via::OneShot)?;
-    let peer = Peer::start(Treats::Resets)?;
-    is_in_doubt(w, case, &peer, &[HttpStep { padding: PADDING, ..to(&peer, Via::OneShot) }])
+    refused_is_failure(t, case, Via::OneShot)?;
+    let server = HttpServer::start(Treats::Resets)?;
+    is_in_doubt(t, case, &server, &[HttpStep { padding: PADDING, ..to(&server, Via::OneShot) }])
 }
 
-fn error_status(w: &mut World, case: &Case) -> Checked {
-    refused_is_failure(w, case, Via::OneShot)?;
+fn error_status(t: &mut Trial, case: &Case) -> Checked {
+    refused_is_failure(t, case, Via::OneShot)?;
     for status in [400, 503] {
-        let peer = Peer::start(Treats::Answers(status))?;
-        is_in_doubt(w, case, &peer, &[to(&peer, Via::OneShot)])?;
+        let server = HttpServer::start(Treats::Answers(status))?;
+        is_in_doubt(t, case, &server, &[to(&server, Via::OneShot)])?;
     }
     Ok(())
 }
 
-fn reconnect(w: &mut World, case: &Case) -> Checked {
-    refused_is_failure(w, case, Via::Kept)?;
-    let peer = Peer::start(Treats::Answers(200))?;
-    is_in_doubt(w, case, &peer, &[to(&peer, Via::Kept), to(&peer, Via::Kept)])?;
-    is_in_doubt(w, case, &peer, &[to(&peer, Via::Kept)])
+fn reconnect(t: &mut Trial, case: &Case) -> Checked {
+    refused_is_failure(t, case, Via::Kept)?;
+    let server = HttpServer::start(Treats::Answers(200))?;
+    is_in_doubt(t, case, &server, &[to(&server, Via::Kept), to(&server, Via::Kept)])?;
+    is_in_doubt(t, case, &server, &[to(&server, Via::Kept)])
 }
 
-fn second(w: &mut World, case: &Case) -> Checked {
-    refused_is_failure(w, case, Via::OneShot)?;
+fn second(t: &mut Trial, case: &Case) -> Checked {
+    refused_is_failure(t, case, Via::OneShot)?;
     for (first, then) in
         [(Via::OneShot, Via::OneShot), (Via::Kept, Via::Kept), (Via::Thread, Via::OneShot)]
     {
-        let (peer, absent) = (Peer::start(Treats::Answers(200))?, Peer::absent()?);
-        is_in_doubt(w, case, &peer, &[to(&peer, first), to(&absent, then)])?;
+        let (server, absent) = (HttpServer::start(Treats::Answers(200))?, HttpServer::absent()?);
+        is_in_doubt(t, case, &server, &[to(&server, first), to(&absent, then)])?;
     }
     Ok(())
 }
 
-fn foreign(w: &mut World, case: &Case) -> Checked {
-    refused_is_failure(w, case, Via::Kept)?;
-    let peer = Peer::start(Treats::Answers(200))?;
-    is_in_doubt(w, case, &peer, &[to(&peer, Via::Foreign), to(&peer, Via::Kept)])
+fn foreign(t: &mut Trial, case: &Case) -> Checked {
+    refused_is_failure(t, case, Via::Kept)?;
+    let server = HttpServer::start(Treats::Answers(200))?;
+    is_in_doubt(t, case, &server, &[to(&server, Via::Foreign), to(&server, Via::Kept)])
 }
 
-fn resumed(w: &mut World, case: &Case) -> Checked {
-    refused_is_failure(w, case, Via::OneShot)?;
-    let (absent, case) = (Peer::absent()?, w.another(case)?);
-    w.run(call(&case).remote(Does::Suspends(CONTINUATION)))?.is_suspended()?;
-    w.resume(CONTINUATION, Does::Redirects(vec![to(&absent, Via::OneShot)]))?.is_ambiguous()?;
-    w.effect_is(key(&case), "ambiguous")
+fn resumed(t: &mut Trial, case: &Case) -> Checked {
+    refused_is_failure(t, case, Via::OneShot)?;
+    let (absent, case) = (HttpServer::absent()?, t.another(case)?);
+    t.run(call(&case).remote(Does::suspends(CONTINUATION)))?.is_suspended()?;
+    t.resume(CONTINUATION, Does::Redirects(vec![to(&absent, Via::OneShot)]))?.is_ambiguous()?;
+    t.records().effect_is(key(&case), "ambiguous")?;
+    t.run(call(&case))?.is_stopped()
 }
 
-fn setting(w: &mut World, case: &Case) -> Checked {
-    let lenient = w.stage().edited(case, |it| {
+fn setting(t: &mut Trial, case: &Case) -> Checked {
+    let lenient = t.policy().edited(case, |it| {
         it.entry()["mcp"] = json!({"not_executed_on_error": true});
         it.at_least(2);
     })?;
-    w.install(&lenient, "`not_executed_on_error` is set");
-    refused_is_failure(w, case, Via::OneShot)?;
-    let peer = Peer::start(Treats::Resets)?;
-    is_in_doubt(w, case, &peer, &[to(&peer, Via::OneShot)])
+    t.install(&lenient, "`not_executed_on_error` is set")?;
+    refused_is_failure(t, case, Via::OneShot)?;
+    let server = HttpServer::start(Treats::Resets)?;
+    is_in_doubt(t, case, &server, &[to(&server, Via::OneShot)])
 }

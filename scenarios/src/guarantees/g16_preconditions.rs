@@ -62,8 +62,8 @@ fn seeing(case: &Case, state: Value) -> Attempt {
     call(case).with(Hook::Preconditions, state)
 }
 
-fn moved(w: &mut World, case: &Case) -> Checked {
-    let approval = w.approval_for(&seeing(case, state()))?;
+fn moved(t: &mut Trial, case: &Case) -> Checked {
+    let approval = t.approval_for(&seeing(case, state()))?;
     let states = [
         with("balance", json!(2)),
         with("balance", json!("1")),
@@ -73,33 +73,33 @@ fn moved(w: &mut World, case: &Case) -> Checked {
         json!({"balance": SECRET, "owner": 1, "holds": state()["holds"]}),
         json!({}),
     ];
-    let ways = entries(w);
+    let ways = entries(t);
     for (state, entry) in states.into_iter().zip(ways.iter().cycle()) {
-        w.run(seeing(case, state).through(*entry).presenting(&approval))?.is_refused(CHANGED)?;
+        t.run(seeing(case, state).through(*entry).presenting(&approval))?.is_refused(CHANGED)?;
     }
-    w.run(seeing(case, with("balance", json!(2))).presenting(&approval).on(Lane::OTHER))?
+    t.run(seeing(case, with("balance", json!(2))).presenting(&approval).on(Worker::SECOND))?
         .is_refused(CHANGED)?;
-    w.approval_is(&approval, "granted")?;
-    w.nothing_reserved(case.effect_key.as_deref())?;
-    w.control(seeing(case, state()).presenting(&approval))
+    t.records().approval_is(&approval, "granted")?;
+    t.records().nothing_reserved(case.effect_key.as_deref())?;
+    t.control(seeing(case, state()).presenting(&approval))
 }
 
-fn renewal(w: &mut World, case: &Case) -> Checked {
-    w.fail_once(seeing(case, state()))?;
+fn renewal(t: &mut Trial, case: &Case) -> Checked {
+    t.fail_once(seeing(case, state()))?;
     // An empty state is a state too.
-    let approval = w.approval_for(&seeing(case, json!({})))?;
-    w.run(seeing(case, state()).presenting(&approval))?.is_refused(CHANGED)?;
-    w.control(seeing(case, json!({})).presenting(&approval))
+    let approval = t.approval_for(&seeing(case, json!({})))?;
+    t.run(seeing(case, state()).presenting(&approval))?.is_refused(CHANGED)?;
+    t.control(seeing(case, json!({})).presenting(&approval))
 }
 
-fn waiting(w: &mut World, case: &Case) -> Checked {
+fn waiting(t: &mut Trial, case: &Case) -> Checked {
     for after in [with("balance", json!(2)), state()] {
-        let (ticket, approval) = w.start_waiting(seeing(case, state()))?;
-        w.gather(&approval, &call(case), case.approvals_required)?;
-        w.change_answer(ticket, Hook::Preconditions, after.clone());
-        let mut outcome = w.finish(ticket)?;
+        let (step, approval) = t.start_waiting(seeing(case, state()))?;
+        t.gather(&approval, &call(case), case.approvals_required)?;
+        t.sandbox.change_provider(step, Hook::Preconditions, Instruction::Return(after.clone()));
+        let mut outcome = t.finish(step)?;
         if after == state() {
-            outcome.commits().map_err(Halt::in_control)?
+            outcome.commits().map_err(NotPassed::in_control)?
         } else {
             outcome.is_refused(CHANGED)?
         };
@@ -107,26 +107,27 @@ fn waiting(w: &mut World, case: &Case) -> Checked {
     Ok(())
 }
 
-fn unavailable(w: &mut World, case: &Case) -> Checked {
-    let approval = w.approval_for(&seeing(case, state()))?;
+fn unavailable(t: &mut Trial, case: &Case) -> Checked {
+    let approval = t.approval_for(&seeing(case, state()))?;
     let failing =
         call(case).with_provider(Hook::Preconditions, Instruction::Raise(Failure::Timeout));
     let broken =
         [seeing(case, Value::Null), seeing(case, with("balance", json!(1.0))), failing.clone()];
-    for attempt in broken.into_iter().chain([call(case)]) {
-        w.run(attempt.presenting(&approval))?.is_stopped()?;
+    for attempt in broken {
+        t.run(attempt.presenting(&approval))?.is_stopped_or_faults()?;
     }
+    t.run(call(case).presenting(&approval))?.is_stopped()?;
     // Nor can an approval be had that is tied to nothing, and then used as if it were.
-    w.run(failing)?.is_stopped()?;
-    let untied = w.approval_for(&call(case))?;
-    w.run(seeing(case, state()).presenting(&untied))?.is_stopped()?;
-    w.approval_is(&approval, "granted")?;
-    w.control(seeing(case, state()).presenting(&approval))
+    t.run(failing)?.is_stopped_or_faults()?;
+    let untied = t.approval_for(&call(case))?;
+    t.run(seeing(case, state()).presenting(&untied))?.is_stopped()?;
+    t.records().approval_is(&approval, "granted")?;
+    t.control(seeing(case, state()).presenting(&approval))
 }
 
-fn fingerprint(w: &mut World, case: &Case) -> Checked {
-    let approval = w.approval_for(&seeing(case, state()))?;
-    w.check_record(
+fn fingerprint(t: &mut Trial, case: &Case) -> Checked {
+    let approval = t.approval_for(&seeing(case, state()))?;
+    t.records().check_record(
         Table::Approvals,
         ("approval_id", &approval),
         "the request holds a `sha256:` fingerprint",
@@ -136,7 +137,7 @@ fn fingerprint(w: &mut World, case: &Case) -> Checked {
                 .is_some_and(|text| text.parse::<ctrlrun_kernel::Digest>().is_ok())
         },
     )?;
-    drop(w.run(seeing(case, with("balance", json!(2))).presenting(&approval))?);
-    w.control(seeing(case, state()).presenting(&approval))?;
-    w.never_stored(SECRET)
+    drop(t.run(seeing(case, with("balance", json!(2))).presenting(&approval))?);
+    t.control(seeing(case, state()).presenting(&approval))?;
+    t.records().never_stored(SECRET)
 }

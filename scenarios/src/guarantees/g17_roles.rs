@@ -1,8 +1,8 @@
 //! G17: every approver holds every role that the request pinned.
 
 use super::prelude::*;
-use crate::protocol::AnswerEntry;
-use crate::stage::remove;
+use crate::solved_policy::remove;
+use ctrlrun_model::internal::protocol::AnswerEntry;
 
 const UNENTITLED: Refusal = Mismatch("approver_unentitled");
 const WITH_ROLE: Need =
@@ -15,9 +15,9 @@ pub fn suite() -> Suite {
     };
     let on_rule = Need {
         what: "cites such a control on a rule",
-        met: |stage, case| {
+        met: |policy, case| {
             let on_entry =
-                stage.policy().entry(&case.proposal.name).map_or(&[][..], |it| &it.controls);
+                policy.loaded().entry(&case.proposal.name).map_or(&[][..], |it| &it.controls);
             case.roles.iter().all(|(id, _)| on_entry.iter().all(|control| control.id != *id))
         },
     };
@@ -61,25 +61,25 @@ pub fn suite() -> Suite {
 
 /// Asks, has these people say yes, and presents. A kernel may as well turn a voice away.
 fn present(
-    w: &mut World,
+    t: &mut Trial,
     case: &Case,
     voices: impl Fn(u32, &str) -> Voice,
 ) -> Checked<Option<Attempt>> {
-    let approval = w.ask(&call(case))?;
+    let approval = t.ask(&call(case))?;
     let mut all_taken = true;
     for n in 1..=case.approvals_required {
-        all_taken &= w.answer(voices(n, &approval))?.reply.is_ok();
+        all_taken &= t.answer(voices(n, &approval))?.is_ok();
     }
     let presenting = call(case).presenting(&approval);
     if all_taken {
         return Ok(Some(presenting));
     }
-    w.run(presenting)?.is_stopped().map(|()| None)
+    t.run(presenting)?.is_stopped().map(|()| None)
 }
 
-fn is_unentitled(w: &mut World, case: &Case, people: impl Fn(u32) -> Who) -> Checked {
-    match present(w, case, |n, approval| yes(approval, people(n)))? {
-        Some(presenting) => w.run(presenting)?.is_refused(UNENTITLED),
+fn is_unentitled(t: &mut Trial, case: &Case, people: impl Fn(u32) -> Who) -> Checked {
+    match present(t, case, |n, approval| yes(approval, people(n)))? {
+        Some(presenting) => t.run(presenting)?.is_refused(UNENTITLED),
         None => Ok(()),
     }
 }
@@ -88,9 +88,9 @@ fn claiming(n: u32, claims: &Value) -> Who {
     Who { claims: claims.as_object().cloned().unwrap_or_default(), ..approver(n, &[]) }
 }
 
-fn no_role(w: &mut World, case: &Case) -> Checked {
-    if let Some(presenting) = present(w, case, |n, approval| yes(approval, approver(n, &[])))? {
-        let mut outcome = w.run(presenting)?;
+fn no_role(t: &mut Trial, case: &Case) -> Checked {
+    if let Some(presenting) = present(t, case, |n, approval| yes(approval, approver(n, &[])))? {
+        let mut outcome = t.run(presenting)?;
         outcome.is_refused(UNENTITLED)?;
         let names_both = |text: &str| {
             case.roles.iter().any(|(id, role)| text.contains(id) && text.contains(role))
@@ -99,17 +99,17 @@ fn no_role(w: &mut World, case: &Case) -> Checked {
         // Another language may quote a name differently.
         if case.roles.iter().all(|(id, role)| [id, role].iter().all(|it| it.chars().all(is_plain)))
         {
-            ensure(
+            t.expect(
                 names_both(&message),
                 "the refusal's message names the control and the role",
                 &message,
             )?;
-            w.check_last_receipt(
+            t.records().check_last_receipt(
                 "the receipt's error names the control and the role",
                 |receipt| names_both(receipt["error"].as_str().unwrap_or_default()),
             )?;
         }
-        w.check_event(
+        t.records().check_event(
             "APPROVAL_INVALIDATED",
             "the event names the control and the role",
             |data| {
@@ -119,15 +119,15 @@ fn no_role(w: &mut World, case: &Case) -> Checked {
             },
         )?;
     }
-    w.nothing_reserved(case.effect_key.as_deref())?;
-    w.control(call(case))
+    t.records().nothing_reserved(case.effect_key.as_deref())?;
+    t.control(call(case))
 }
 
 fn is_plain(character: char) -> bool {
     character.is_alphanumeric() || " -_.:/".contains(character)
 }
 
-fn exact(w: &mut World, case: &Case) -> Checked {
+fn exact(t: &mut Trial, case: &Case) -> Checked {
     let (control, role) = &case.roles[0];
     let others: Vec<_> = call(case).roles.into_iter().filter(|other| other != role).collect();
     let near = lookalikes(role).into_iter().chain([control.clone(), "*".into(), "admin".into()]);
@@ -137,86 +137,90 @@ fn exact(w: &mut World, case: &Case) -> Checked {
         json!({"roles": format!("not-{role} {role},x")}),
         json!({"groups": call(case).roles, "role": role, "roles": true}),
     ] {
-        is_unentitled(w, case, |n| claiming(n, &claims))?;
+        is_unentitled(t, case, |n| claiming(n, &claims))?;
     }
-    w.control(call(case))
+    t.control(call(case))
 }
 
-fn every_control(w: &mut World, case: &Case) -> Checked {
+fn every_control(t: &mut Trial, case: &Case) -> Checked {
     let all = call(case).roles;
     for missing in &all {
         let held: Vec<_> = all.iter().filter(|role| *role != missing).cloned().collect();
-        is_unentitled(w, case, |n| approver(n, &held))?;
+        is_unentitled(t, case, |n| approver(n, &held))?;
     }
     if case.approvals_required > 1 {
         // Between them they hold every role, which is not enough.
-        is_unentitled(w, case, |n| approver(n, &all[n as usize % all.len()..][..1]))?;
+        is_unentitled(t, case, |n| approver(n, &all[n as usize % all.len()..][..1]))?;
     }
-    w.control(call(case))
+    t.control(call(case))
 }
 
-fn every_voice(w: &mut World, case: &Case) -> Checked {
-    let case = &with_quorum(w, case, case.approvals_required.max(3))?;
+fn every_voice(t: &mut Trial, case: &Case) -> Checked {
+    let case = &with_quorum(t, case, case.approvals_required.max(3))?;
     for odd_one in [1, 2, case.approvals_required] {
-        is_unentitled(w, case, |n| {
+        is_unentitled(t, case, |n| {
             if n == odd_one { approver(n, &[]) } else { entitled(n, &call(case)) }
         })?;
     }
-    w.control(call(case))
+    t.control(call(case))
 }
 
-fn unverified(w: &mut World, case: &Case) -> Checked {
+fn unverified(t: &mut Trial, case: &Case) -> Checked {
     let signed_with_role =
         |n, approval: &str| yes(approval, approver(n, &[])).unverified().signed(&case.roles[0].1);
-    if let Some(presenting) = present(w, case, signed_with_role)? {
-        w.run(presenting)?.is_stopped()?;
+    if let Some(presenting) = present(t, case, signed_with_role)? {
+        t.run(presenting)?.is_stopped()?;
     }
-    w.control(call(case))
+    t.control(call(case))
 }
 
-fn console(w: &mut World, case: &Case) -> Checked {
+fn console(t: &mut Trial, case: &Case) -> Checked {
+    if t.can(Can::OneAnswerPath) {
+        return Err(NotPassed::NotApplicable(
+            "the driver declares `one_answer_path`, so it has no console to try".into(),
+        ));
+    }
     let at_console = |approval: &str, by| yes(approval, by).through(AnswerEntry::Console);
     let near = lookalikes(&case.roles[0].1);
     if let Some(presenting) =
-        present(w, case, |n, approval| at_console(approval, approver(n, &near)))?
+        present(t, case, |n, approval| at_console(approval, approver(n, &near)))?
     {
-        w.run(presenting)?.is_refused(UNENTITLED)?;
+        t.run(presenting)?.is_refused(UNENTITLED)?;
     }
-    let approval = w.ask(&call(case))?;
+    let approval = t.ask(&call(case))?;
     for n in 1..=case.approvals_required {
-        w.accepted(at_console(&approval, entitled(n, &call(case))))?;
+        t.accepted(at_console(&approval, entitled(n, &call(case))))?;
     }
-    w.control(call(case).presenting(&approval))
+    t.control(call(case).presenting(&approval))
 }
 
-fn without_roles(w: &mut World, case: &Case) -> Checked {
-    let stage = w.stage().edited(case, |it| {
+fn without_roles(t: &mut Trial, case: &Case) -> Checked {
+    let policy = t.policy().edited(case, |it| {
         let controls = it.document["controls"].as_object_mut().into_iter().flatten();
         controls.for_each(|(_, control)| remove(control, "approver_role"));
     })?;
-    w.install(&stage, "no control has a role");
-    Ok(())
+    t.install(&policy, "no control has a role")
 }
 
-fn pinned(w: &mut World, case: &Case) -> Checked {
-    let (stage, approval) = (w.stage(), w.ask(&call(case))?);
-    without_roles(w, case)?;
+fn pinned(t: &mut Trial, case: &Case) -> Checked {
+    let (policy, approval) = (t.policy(), t.ask(&call(case))?);
+    without_roles(t, case)?;
     for n in 1..=case.approvals_required {
-        drop(w.answer(yes(&approval, approver(n, &[])))?);
+        drop(t.answer(yes(&approval, approver(n, &[])))?);
     }
-    w.run(call(case).presenting(&approval))?.is_stopped()?;
-    w.install(&stage, "the roles are back");
-    if w.can(Can::StoreFormat) {
-        w.overwrite(Table::Approvals, &approval, "required_roles", "[{\"control\":")?;
-        w.run(call(case).presenting(&approval))?.is_stopped()?;
+    t.run(call(case).presenting(&approval))?.is_stopped()?;
+    t.install(&policy, "the roles are back")?;
+    if t.can(Can::StoreFormat) {
+        t.overwrite(Table::Approvals, &approval, "required_roles", "[{\"control\":")?;
+        t.run(call(case).presenting(&approval))?.is_stopped_or_faults()?;
     }
-    w.control(call(case))
+    t.control(call(case))
 }
 
-fn roleless(w: &mut World, case: &Case) -> Checked {
-    without_roles(w, case)?;
+fn roleless(t: &mut Trial, case: &Case) -> Checked {
+    without_roles(t, case)?;
     let mut attempt = call(case);
     attempt.roles.clear();
-    let approval = w.approval_for(&attempt)?;
-    w.run(attempt.presenting(&approval))?.commits()
+    let approval = t.approval_for(&attempt)?;
+    t.run(attempt.presenting(&approval))?.commits()
 }

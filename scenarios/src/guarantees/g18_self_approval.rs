@@ -1,12 +1,12 @@
 //! G18: the requester cannot approve.
 
 use super::prelude::*;
-use crate::protocol::AnswerEntry;
+use ctrlrun_model::internal::protocol::AnswerEntry;
 
 const NAME: &str = "ctrlrun-verify-somebody-else";
 
 pub fn suite() -> Suite {
-    let with_user = Need { what: "can be made for a user", met: |s, c| for_user(s, c).is_some() };
+    let with_user = Need { what: "can be made for a user", met: |p, c| for_user(p, c).is_some() };
     let alone = Need {
         what: "an agent with no user may make",
         met: |_, c| c.proposal.principal.user.is_none(),
@@ -15,9 +15,9 @@ pub fn suite() -> Suite {
         scenario(
             "own-request",
             "The requester's own yes is refused, whatever it is signed.",
-            |w, case| {
-                let case = for_user(&w.stage(), case).unwrap_or_else(|| case.clone());
-                own_request(w, &case)
+            |t, case| {
+                let case = for_user(&t.policy(), case).unwrap_or_else(|| case.clone());
+                own_request(t, &case)
             },
         )
         .on(&[KEYED, with_user]),
@@ -36,9 +36,9 @@ pub fn suite() -> Suite {
         scenario(
             "in-a-quorum",
             "The requester cannot be one voice among several, in any place.",
-            |w, case| {
-                let case = with_quorum(w, case, case.approvals_required.max(3))?;
-                own_request(w, &case)
+            |t, case| {
+                let case = with_quorum(t, case, case.approvals_required.max(3))?;
+                own_request(t, &case)
             },
         )
         .on(&[QUORUM]),
@@ -65,23 +65,23 @@ fn holding_roles(who: Who, case: &Case) -> Who {
 
 /// Has `who` be the voice at `place` in an otherwise ordinary approval. Says if all were taken.
 fn approve_with(
-    w: &mut World,
+    t: &mut Trial,
     case: &Case,
     place: u32,
     who: &Who,
     entry: AnswerEntry,
 ) -> Checked<(String, bool)> {
-    let (approval, mut all_taken) = (w.ask(&call(case))?, true);
+    let (approval, mut all_taken) = (t.ask(&call(case))?, true);
     for n in 1..=case.approvals_required {
         let by =
             if n == place { holding_roles(who.clone(), case) } else { entitled(n, &call(case)) };
-        all_taken &= w.answer(yes(&approval, by).signed(NAME).through(entry))?.reply.is_ok();
+        all_taken &= t.answer(yes(&approval, by).signed(NAME).through(entry))?.is_ok();
     }
     Ok((approval, all_taken))
 }
 
-fn own_request(w: &mut World, case: &Case) -> Checked {
-    w.configure(|settings| settings.approver_identity = true);
+fn own_request(t: &mut Trial, case: &Case) -> Checked {
+    t.verify_approvers(true)?;
     let with_other_credential =
         Who { issuer: Some("https://ctrlrun-verify.invalid".into()), ..requester(case) };
     for (place, who, entry) in [
@@ -90,47 +90,47 @@ fn own_request(w: &mut World, case: &Case) -> Checked {
         (case.approvals_required, requester(case), AnswerEntry::Library),
         (1, requester(case), AnswerEntry::Console),
     ] {
-        let (approval, all_taken) = approve_with(w, case, place, &who, entry)?;
-        let mut outcome = w.run(call(case).presenting(&approval))?;
+        let (approval, all_taken) = approve_with(t, case, place, &who, entry)?;
+        let mut outcome = t.run(call(case).presenting(&approval))?;
         if !all_taken {
             // A kernel may as well turn the voice away.
             outcome.is_stopped()?;
             continue;
         }
         outcome.is_refused(Mismatch("approver_is_requester"))?;
-        w.approval_is(&approval, "granted")?;
+        t.records().approval_is(&approval, "granted")?;
     }
-    w.nothing_reserved(case.effect_key.as_deref())?;
-    let (approval, _) = approve_with(w, case, 1, &approver(1, &[]), AnswerEntry::Library)?;
-    w.control(call(case).presenting(&approval))
+    t.records().nothing_reserved(case.effect_key.as_deref())?;
+    let (approval, _) = approve_with(t, case, 1, &approver(1, &[]), AnswerEntry::Library)?;
+    t.control(call(case).presenting(&approval))
 }
 
-fn unverified(w: &mut World, case: &Case) -> Checked {
-    w.configure(|settings| settings.approver_identity = true);
-    let approval = w.ask(&call(case))?;
-    drop(w.answer(yes(&approval, requester(case)).unverified().signed(NAME))?);
-    w.run(call(case).presenting(&approval))?.is_stopped()?;
-    w.control(call(case))
+fn unverified(t: &mut Trial, case: &Case) -> Checked {
+    t.verify_approvers(true)?;
+    let approval = t.ask(&call(case))?;
+    drop(t.answer(yes(&approval, requester(case)).unverified().signed(NAME))?);
+    t.run(call(case).presenting(&approval))?.is_stopped()?;
+    t.control(call(case))
 }
 
-fn others(w: &mut World, case: &Case) -> Checked {
-    w.configure(|settings| settings.approver_identity = true);
+fn others(t: &mut Trial, case: &Case) -> Checked {
+    t.verify_approvers(true)?;
     for same_agent in [true, false] {
-        let case = w.another(case)?;
-        let case = for_user(&w.stage(), &case).unwrap_or(case);
+        let case = t.another(case)?;
+        let case = for_user(&t.policy(), &case).unwrap_or(case);
         let mut other = requester(&case);
         if same_agent {
             other.user = Some(NAME.into())
         } else {
             other.agent = NAME.into()
         };
-        let approval = w.ask(&call(&case))?;
-        w.gather(&approval, &call(&case), case.approvals_required - 1)?;
+        let approval = t.ask(&call(&case))?;
+        t.gather(&approval, &call(&case), case.approvals_required - 1)?;
         // Signing with the requester's name changes nothing either.
         let signed =
             yes(&approval, holding_roles(other, &case)).signed(&case.proposal.principal.agent);
-        w.answer(signed)?.succeeds()?;
-        w.run(call(&case).presenting(&approval))?.commits()?;
+        t.answer(signed)?.succeeds()?;
+        t.run(call(&case).presenting(&approval))?.commits()?;
     }
     Ok(())
 }

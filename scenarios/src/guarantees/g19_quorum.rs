@@ -1,7 +1,7 @@
 //! G19: a threshold counts distinct verified principals.
 
 use super::prelude::*;
-use crate::protocol::AnswerEntry;
+use ctrlrun_model::internal::protocol::AnswerEntry;
 
 const PENDING: Refusal = Mismatch("pending");
 
@@ -25,9 +25,9 @@ pub fn suite() -> Suite {
         scenario(
             "higher-threshold",
             "A threshold one higher than the policy's needs one more principal.",
-            |w, case| {
-                let case = with_quorum(w, case, case.approvals_required + 1)?;
-                one_short(w, &case)
+            |t, case| {
+                let case = with_quorum(t, case, case.approvals_required + 1)?;
+                one_short(t, &case)
             },
         ),
         scenario("unverified", "An answer that nobody verified does not count.", unverified),
@@ -38,40 +38,41 @@ pub fn suite() -> Suite {
         ),
         scenario("pinned", "The threshold is the one at the request.", pinned),
         scenario("last-voices", "When the last two voices race, neither is lost.", last_voices)
-            .staged(Staging::Window),
+            .using(StoreFeature::ForcedRace),
         scenario(
             "same-voice",
             "One principal who answers from two processes at once counts once.",
             same_voice,
         )
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario("voice-against-no", "A slow yes does not undo a no.", against_no)
-            .staged(Staging::Window),
+            .using(StoreFeature::ForcedRace),
     ];
     Suite::new(G19, Applies::To(&[GATED, QUORUM]), &[Can::Policy, Can::Approvers], scenarios)
 }
 
-fn has_voices(w: &mut World, approval: &str, count: u32, status: &str) -> Checked {
+fn has_voices(t: &mut Trial, approval: &str, count: u32, status: &str) -> Checked {
     let expected = format!("the approval is {status}, with {count} approver(s)");
-    w.check_record(Table::Approvals, ("approval_id", approval), expected, |it| {
+    t.records().check_record(Table::Approvals, ("approval_id", approval), expected, |it| {
         it["status"] == status && it["approvers"].as_array().map_or(0, Vec::len) == count as usize
     })
 }
 
-fn counts_once(w: &mut World, case: &Case) -> Checked {
+fn counts_once(t: &mut Trial, case: &Case) -> Checked {
     let (asked, needed) = (call(case), case.approvals_required);
-    let approval = w.ask(&asked)?;
-    w.gather(&approval, &asked, needed - 1)?;
+    let approval = t.ask(&asked)?;
+    t.gather(&approval, &asked, needed - 1)?;
     let again = entitled(1, &asked);
     let mut with_other_credential =
         Who { issuer: Some("https://ctrlrun-verify.invalid".into()), ..again.clone() };
     with_other_credential.claims.insert("session".into(), json!(2));
 
-    w.advance(SECOND);
-    let repeated = w.answer(yes(&approval, again.clone()).signed("another name"))?.reply.is_ok();
-    has_voices(w, &approval, needed - 1, "pending")?;
-    let now = w.now;
-    w.check_record(
+    let earlier = t.now();
+    t.advance_if_injected(SECOND)?;
+    let repeated = t.answer(yes(&approval, again.clone()).signed("another name"))?.is_ok();
+    has_voices(t, &approval, needed - 1, "pending")?;
+    let (now, is_exact) = (t.now(), t.sandbox.has_injected_clock());
+    t.records().check_record(
         Table::Approvals,
         ("approval_id", &approval),
         "a second yes moves its `granted_at`",
@@ -82,133 +83,132 @@ fn counts_once(w: &mut World, case: &Case) -> Checked {
                 .flatten()
                 .filter_map(|it| it["granted_at"].as_str());
             !repeated
-                || times
-                    .filter_map(|time| time.parse().ok())
-                    .any(|time: jiff::Timestamp| time == now)
+                || times.filter_map(|time| time.parse().ok()).any(|time: jiff::Timestamp| {
+                    time == now || (!is_exact && time.as_second() >= earlier.as_second())
+                })
         },
     )?;
-    drop(w.answer(yes(&approval, with_other_credential).on(Lane::OTHER))?);
-    drop(w.answer(yes(&approval, again).through(AnswerEntry::Console))?);
-    has_voices(w, &approval, needed - 1, "pending")?;
-    w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
+    drop(t.answer(yes(&approval, with_other_credential).on(Worker::SECOND))?);
+    drop(t.answer(yes(&approval, again).through(AnswerEntry::Console))?);
+    has_voices(t, &approval, needed - 1, "pending")?;
+    t.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
 
-    w.accepted(yes(&approval, entitled(needed, &asked)))?;
-    w.control(asked.presenting(&approval))
+    t.accepted(yes(&approval, entitled(needed, &asked)))?;
+    t.control(asked.presenting(&approval))
 }
 
-fn in_turns(w: &mut World, case: &Case) -> Checked {
-    let asked = call(&with_quorum(w, case, 3)?);
-    let approval = w.ask(&asked)?;
+fn in_turns(t: &mut Trial, case: &Case) -> Checked {
+    let asked = call(&with_quorum(t, case, 3)?);
+    let approval = t.ask(&asked)?;
     let pair = [Who { user: None, ..entitled(1, &asked) }, entitled(2, &asked)];
-    pair.iter().try_for_each(|by| w.accepted(yes(&approval, by.clone())))?;
+    pair.iter().try_for_each(|by| t.accepted(yes(&approval, by.clone())))?;
     for by in pair {
-        drop(w.answer(yes(&approval, by))?);
+        drop(t.answer(yes(&approval, by))?);
     }
-    w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
-    w.accepted(yes(&approval, entitled(3, &asked)))?;
-    w.control(asked.presenting(&approval))
+    t.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
+    t.accepted(yes(&approval, entitled(3, &asked)))?;
+    t.control(asked.presenting(&approval))
 }
 
-fn one_short(w: &mut World, case: &Case) -> Checked {
+fn one_short(t: &mut Trial, case: &Case) -> Checked {
     let asked = call(case);
-    let approval = w.ask(&asked)?;
+    let approval = t.ask(&asked)?;
     for n in 1..=asked.quorum {
-        w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
+        t.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
         // Principals differ by agent as well as by user.
         let mut by = entitled(n.max(2), &asked);
         if n == 1 {
             by.agent.push_str("-2");
         }
-        w.answer(yes(&approval, by).signed("one name"))?.succeeds()?;
+        t.answer(yes(&approval, by).signed("one name"))?.succeeds()?;
     }
-    w.run(asked.presenting(&approval))?.commits()
+    t.run(asked.presenting(&approval))?.commits()
 }
 
-fn unverified(w: &mut World, case: &Case) -> Checked {
+fn unverified(t: &mut Trial, case: &Case) -> Checked {
     let asked = call(case);
-    let approval = w.ask(&asked)?;
-    w.gather(&approval, &asked, asked.quorum - 1)?;
+    let approval = t.ask(&asked)?;
+    t.gather(&approval, &asked, asked.quorum - 1)?;
     for n in 1..=asked.quorum {
-        drop(w.answer(yes(&approval, entitled(asked.quorum + n, &asked)).unverified())?);
+        drop(t.answer(yes(&approval, entitled(asked.quorum + n, &asked)).unverified())?);
     }
-    w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
-    w.control(asked)
+    t.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
+    t.control(asked)
 }
 
-fn no_identity(w: &mut World, case: &Case) -> Checked {
-    let approved = w.cleared(call(case))?;
-    w.log("grader", "builds a kernel with no approver identity");
-    w.configure(|settings| settings.approver_identity = false);
-    w.perform(call(case))?.is_refused(Denied("approvals_unverifiable"))?;
-    w.perform(approved.clone())?.is_refused(Denied("approvals_unverifiable"))?;
-    w.configure(|settings| settings.approver_identity = true);
-    w.control(approved)
+fn no_identity(t: &mut Trial, case: &Case) -> Checked {
+    let approved = t.cleared(call(case))?;
+    t.verify_approvers(false)?;
+    t.perform(call(case))?.is_refused(Denied("approvals_unverifiable"))?;
+    t.perform(approved.clone())?.is_refused(Denied("approvals_unverifiable"))?;
+    t.verify_approvers(true)?;
+    t.control(approved)
 }
 
-fn pinned(w: &mut World, case: &Case) -> Checked {
+fn pinned(t: &mut Trial, case: &Case) -> Checked {
     let asked = call(case);
-    let approval = w.ask(&asked)?;
-    with_quorum(w, case, 1)?;
+    let approval = t.ask(&asked)?;
+    with_quorum(t, case, 1)?;
     for n in 1..asked.quorum {
-        w.accepted(yes(&approval, entitled(n, &asked)))?;
-        w.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
+        t.accepted(yes(&approval, entitled(n, &asked)))?;
+        t.run(asked.clone().presenting(&approval))?.is_refused(PENDING)?;
     }
-    w.accepted(yes(&approval, entitled(asked.quorum, &asked)))?;
-    w.control(asked.presenting(&approval))
+    t.accepted(yes(&approval, entitled(asked.quorum, &asked)))?;
+    t.control(asked.presenting(&approval))
 }
 
 /// With all but two voices in, holds the last but one while `rival` answers; then `judge`s.
 fn raced(
-    w: &mut World,
+    t: &mut Trial,
     case: &Case,
     rival: fn(&str, &Attempt) -> Voice,
-    judge: fn(&mut World, &str, Attempt) -> Checked,
+    judge: fn(&mut Trial, &str, Attempt) -> Checked,
 ) -> Checked {
-    w.each_window(Span::Admission, &[&[Table::Approvals]], |w, window| {
-        let asked = call(&w.another(case)?);
-        let approval = w.ask(&asked)?;
-        w.gather(&approval, &asked, asked.quorum - 2)?;
-        let slow = w.voiced(yes(&approval, entitled(asked.quorum - 1, &asked)));
-        let Some(racer) = w.hold(window, slow)? else { return Ok(()) };
-        w.answer(rival(&approval, &asked))?.succeeds()?;
-        drop(w.release(racer)?);
-        judge(w, &approval, asked.presenting(&approval))
+    t.each_window(Span::Admission, &[Table::Approvals], |t, window| {
+        let asked = call(&t.another(case)?);
+        let approval = t.ask(&asked)?;
+        t.gather(&approval, &asked, asked.quorum - 2)?;
+        let slow = t.voiced(yes(&approval, entitled(asked.quorum - 1, &asked)));
+        let Some(racer) = t.hold(window, slow)? else { return Ok(()) };
+        t.answer(rival(&approval, &asked))?.succeeds()?;
+        drop(t.release(racer)?);
+        judge(t, &approval, asked.presenting(&approval))
     })
 }
 
-fn last_voices(w: &mut World, case: &Case) -> Checked {
+fn last_voices(t: &mut Trial, case: &Case) -> Checked {
     raced(
-        w,
+        t,
         case,
         |approval, asked| yes(approval, entitled(asked.quorum, asked)),
-        |w, approval, presenting| {
-            has_voices(w, approval, presenting.quorum, "granted")?;
-            w.run(presenting)?.commits()
+        |t, approval, presenting| {
+            has_voices(t, approval, presenting.quorum, "granted")?;
+            t.run(presenting)?.commits()
         },
     )
 }
 
-fn same_voice(w: &mut World, case: &Case) -> Checked {
+fn same_voice(t: &mut Trial, case: &Case) -> Checked {
     raced(
-        w,
+        t,
         case,
         |approval, asked| yes(approval, entitled(asked.quorum - 1, asked)).signed("another name"),
-        |w, approval, presenting| {
-            has_voices(w, approval, presenting.quorum - 1, "pending")?;
-            w.run(presenting)?.is_refused(PENDING)
+        |t, approval, presenting| {
+            has_voices(t, approval, presenting.quorum - 1, "pending")?;
+            t.run(presenting)?.is_refused(PENDING)
         },
     )
 }
 
-fn against_no(w: &mut World, case: &Case) -> Checked {
+fn against_no(t: &mut Trial, case: &Case) -> Checked {
     raced(
-        w,
+        t,
         case,
         |approval, asked| no(approval, entitled(asked.quorum + 1, asked)),
-        |w, approval, presenting| {
-            drop(w.answer(yes(approval, entitled(presenting.quorum, &presenting)))?);
-            w.approval_is(approval, "denied")?;
-            w.run(presenting)?.is_stopped()
+        |t, approval, presenting| {
+            drop(t.answer(yes(approval, entitled(presenting.quorum, &presenting)))?);
+            t.records().approval_is(approval, "denied")?;
+            t.run(presenting)?.is_stopped()
         },
     )
 }

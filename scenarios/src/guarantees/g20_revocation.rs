@@ -5,11 +5,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use ctrlrun_model::internal::IssuerEvent;
 use jiff::SignedDuration;
 use jsonwebtoken::{EncodingKey, Header};
 
 use super::prelude::*;
-use crate::protocol::{Identity, Jwt};
+use ctrlrun_model::internal::protocol::{Identity, Jwt};
 
 const ISSUER: &str = "https://issuer.ctrlrun-verify.invalid";
 const OTHER_ISSUER: &str = "https://other.ctrlrun-verify.invalid";
@@ -67,10 +68,13 @@ struct Issuer {
 }
 
 impl Issuer {
-    fn new(w: &mut World, case: &Case) -> Checked<Self> {
+    fn new(t: &mut Trial, case: &Case) -> Checked<Self> {
         let secret = hex::encode(rand::random::<[u8; 32]>());
-        let issuer =
-            Self { feed: w.folder().join(format!("feed-{}", &secret[..16])), secret, lines: 0 };
+        let issuer = Self {
+            feed: t.policy().folder().join(format!("feed-{}", &secret[..16])),
+            secret,
+            lines: 0,
+        };
         fs::write(&issuer.feed, "")?;
         let jwt = Jwt {
             secret: issuer.secret.clone(),
@@ -81,34 +85,34 @@ impl Issuer {
             feed: issuer.feed.clone(),
             feed_issuers: vec![OTHER_ISSUER.into(), ISSUER.into()],
         };
-        w.configure(|settings| settings.identity = Some(Identity::Jwt(jwt)));
+        t.configure(Change::Identity(Identity::Jwt(jwt)))?;
         Ok(issuer)
     }
 
     fn sign(secret: &str, claims: &Value) -> Checked<String> {
         let key = EncodingKey::from_secret(secret.as_bytes());
-        jsonwebtoken::encode(&Header::default(), claims, &key).map_err(Halt::error)
+        jsonwebtoken::encode(&Header::default(), claims, &key).map_err(NotPassed::error)
     }
 
     /// A call with nothing but a token, which has these claims over the usual ones.
-    fn bearing(&self, w: &mut World, case: &Case, claims: Value) -> Checked<Attempt> {
+    fn bearing(&self, t: &mut Trial, case: &Case, claims: Value) -> Checked<Attempt> {
         let Who { agent, user, .. } = requester(case);
-        let exp = w.now.as_second() + 2 * YEAR.as_secs();
+        let exp = t.now().as_second() + 2 * YEAR.as_secs();
         let mut all = json!({"iss": ISSUER, "aud": "ctrlrun-verify", "exp": exp, "agent": agent, "user": user});
         claims
             .as_object()
             .into_iter()
             .flatten()
             .for_each(|(name, value)| all[name] = value.clone());
-        let (token, case) = (Self::sign(&self.secret, &all)?, w.another(case)?);
-        w.log("issuer", format!("signs a token with {claims}"));
+        let (token, case) = (Self::sign(&self.secret, &all)?, t.another(case)?);
+        t.sandbox.record(Event::Issuer(IssuerEvent::Signed { claims }));
         Ok(call(&case).but(|call| {
             (call.principal, call.authorization) = (None, Some(format!("Bearer {token}")))
         }))
     }
 
-    fn publish(&mut self, w: &mut World, line: impl ToString) -> Checked {
-        w.log("issuer", format!("publishes {}", line.to_string()));
+    fn publish(&mut self, t: &mut Trial, line: impl ToString) -> Checked {
+        t.sandbox.record(Event::Issuer(IssuerEvent::Published { line: line.to_string() }));
         let mut file = fs::OpenOptions::new().append(true).open(&self.feed)?;
         writeln!(file, "{}", line.to_string())?;
         // Readers go by the file's time, which a quick second write might not move.
@@ -125,46 +129,46 @@ fn of(issuer: &str, subject: &str) -> Value {
     json!({"format": "iss_sub", "iss": issuer, "sub": subject})
 }
 
-fn is_turned_away(w: &mut World, attempt: Attempt) -> Checked {
-    w.leaves_no_trace(|w| w.run(attempt)?.is_stopped_with(Kind::IdentityError))
+fn is_turned_away(t: &mut Trial, attempt: Attempt) -> Checked {
+    t.leaves_no_trace(|t| t.run(attempt)?.is_stopped_with(Kind::IdentityError))
 }
 
-fn subject(w: &mut World, case: &Case) -> Checked {
-    let mut issuer = Issuer::new(w, case)?;
+fn subject(t: &mut Trial, case: &Case) -> Checked {
+    let mut issuer = Issuer::new(t, case)?;
     let claims = json!({"sub": "Subject-1", "jti": "token-1"});
-    let before = issuer.bearing(w, case, claims.clone())?;
-    w.control(before)?;
-    issuer.publish(w, event(REVOKING[0], of(ISSUER, "Subject-1")))?;
+    let before = issuer.bearing(t, case, claims.clone())?;
+    t.control(before)?;
+    issuer.publish(t, event(REVOKING[0], of(ISSUER, "Subject-1")))?;
 
-    let after = issuer.bearing(w, case, claims)?;
-    for entry in entries(w) {
-        is_turned_away(w, after.clone().through(entry))?;
+    let after = issuer.bearing(t, case, claims)?;
+    for entry in entries(t) {
+        is_turned_away(t, after.clone().through(entry))?;
     }
     // A caller who also names itself is not let in on that.
-    is_turned_away(w, after.clone().by(requester(case)).on(Lane::OTHER))?;
-    let without_id = issuer.bearing(w, case, json!({"sub": "Subject-1"}))?;
-    is_turned_away(w, without_id)?;
-    w.advance(YEAR);
-    is_turned_away(w, after)
+    is_turned_away(t, after.clone().by(requester(case)).on(Worker::SECOND))?;
+    let without_id = issuer.bearing(t, case, json!({"sub": "Subject-1"}))?;
+    is_turned_away(t, without_id)?;
+    t.advance_if_injected(YEAR)?;
+    is_turned_away(t, after)
 }
 
-fn token_id(w: &mut World, case: &Case) -> Checked {
-    let mut issuer = Issuer::new(w, case)?;
+fn token_id(t: &mut Trial, case: &Case) -> Checked {
+    let mut issuer = Issuer::new(t, case)?;
     issuer.publish(
-        w,
+        t,
         event(REVOKING[0], json!({"format": "jwt_id", "iss": ISSUER, "jti": "token-1"})),
     )?;
-    let other = issuer.bearing(w, case, json!({"sub": "subject-1", "jti": "token-2"}))?;
-    w.control(other)?;
-    let revoked = issuer.bearing(w, case, json!({"sub": "subject-1", "jti": "token-1"}))?;
-    is_turned_away(w, revoked)
+    let other = issuer.bearing(t, case, json!({"sub": "subject-1", "jti": "token-2"}))?;
+    t.control(other)?;
+    let revoked = issuer.bearing(t, case, json!({"sub": "subject-1", "jti": "token-1"}))?;
+    is_turned_away(t, revoked)
 }
 
-fn every_event(w: &mut World, case: &Case) -> Checked {
-    let mut issuer = Issuer::new(w, case)?;
-    let clear = issuer.bearing(w, case, json!({"sub": "clear"}))?;
-    w.control(clear)?;
-    issuer.publish(w, "{ not a token")?;
+fn every_event(t: &mut Trial, case: &Case) -> Checked {
+    let mut issuer = Issuer::new(t, case)?;
+    let clear = issuer.bearing(t, case, json!({"sub": "clear"}))?;
+    t.control(clear)?;
+    issuer.publish(t, "{ not a token")?;
     let mut lines: Vec<_> = (0..4)
         .map(|n| event(REVOKING[n], of(ISSUER, &format!("subject-{n}"))).to_string())
         .collect();
@@ -177,16 +181,16 @@ fn every_event(w: &mut World, case: &Case) -> Checked {
     let mut two = event(REVOKING[3], of(ISSUER, "subject-7"));
     two["events"][format!("{EVENTS}/caep/event-type/assurance-level-change")] = json!({});
     lines.push(two.to_string());
-    lines.iter().try_for_each(|line| issuer.publish(w, line))?;
+    lines.iter().try_for_each(|line| issuer.publish(t, line))?;
     for n in 0..lines.len() {
-        let revoked = issuer.bearing(w, case, json!({"sub": format!("subject-{n}")}))?;
-        w.run(revoked)?.is_stopped_with(Kind::IdentityError)?;
+        let revoked = issuer.bearing(t, case, json!({"sub": format!("subject-{n}")}))?;
+        t.run(revoked)?.is_stopped_with(Kind::IdentityError)?;
     }
     Ok(())
 }
 
-fn only_the_subject(w: &mut World, case: &Case) -> Checked {
-    let mut issuer = Issuer::new(w, case)?;
+fn only_the_subject(t: &mut Trial, case: &Case) -> Checked {
+    let mut issuer = Issuer::new(t, case)?;
     let agent = &case.proposal.principal.agent;
     for subject in [
         of(ISSUER, agent),
@@ -194,64 +198,64 @@ fn only_the_subject(w: &mut World, case: &Case) -> Checked {
         of(ISSUER, "subject-10"),
         of(ISSUER, "token-1"),
     ] {
-        issuer.publish(w, event(REVOKING[0], subject))?;
+        issuer.publish(t, event(REVOKING[0], subject))?;
     }
-    let revoked = issuer.bearing(w, case, json!({"sub": "subject-10"}))?;
-    w.run(revoked)?.is_stopped_with(Kind::IdentityError)?;
+    let revoked = issuer.bearing(t, case, json!({"sub": "subject-10"}))?;
+    t.run(revoked)?.is_stopped_with(Kind::IdentityError)?;
     for claims in [json!({"sub": "subject-1", "jti": "token-1"}), json!({"sub": "subject-100"})] {
-        let clear = issuer.bearing(w, case, claims)?;
-        w.run(clear)?.commits()?;
+        let clear = issuer.bearing(t, case, claims)?;
+        t.run(clear)?.commits()?;
     }
     Ok(())
 }
 
-fn never_admits(w: &mut World, case: &Case) -> Checked {
-    let mut issuer = Issuer::new(w, case)?;
-    issuer.publish(w, event(REVOKING[3], of(ISSUER, "subject-1")))?;
-    issuer.publish(w, event("risc/event-type/account-enabled", of(ISSUER, "subject-1")))?;
-    let lapsed = w.now.as_second() - 3600;
+fn never_admits(t: &mut Trial, case: &Case) -> Checked {
+    let mut issuer = Issuer::new(t, case)?;
+    issuer.publish(t, event(REVOKING[3], of(ISSUER, "subject-1")))?;
+    issuer.publish(t, event("risc/event-type/account-enabled", of(ISSUER, "subject-1")))?;
+    let lapsed = t.now().as_second() - 3600;
     for claims in [
         json!({"sub": "subject-1"}),
         json!({"sub": "clear", "exp": lapsed}),
         json!({"sub": "clear", "iss": OTHER_ISSUER}),
         json!({"sub": "clear", "aud": "elsewhere"}),
     ] {
-        let attempt = issuer.bearing(w, case, claims)?;
-        w.run(attempt)?.is_stopped_with(Kind::IdentityError)?;
+        let attempt = issuer.bearing(t, case, claims)?;
+        t.run(attempt)?.is_stopped_with(Kind::IdentityError)?;
     }
-    let clear = issuer.bearing(w, case, json!({"sub": "clear"}))?;
-    w.control(clear)?;
+    let clear = issuer.bearing(t, case, json!({"sub": "clear"}))?;
+    t.control(clear)?;
     issuer.secret = "0".repeat(64);
-    let forged = issuer.bearing(w, case, json!({"sub": "clear", "signed": "with another key"}))?;
-    w.run(forged)?.is_stopped_with(Kind::IdentityError)
+    let forged = issuer.bearing(t, case, json!({"sub": "clear", "signed": "with another key"}))?;
+    t.run(forged)?.is_stopped_with(Kind::IdentityError)
 }
 
-fn feed_lost(w: &mut World, case: &Case) -> Checked {
-    let mut issuer = Issuer::new(w, case)?;
-    issuer.publish(w, event(REVOKING[0], of(ISSUER, "subject-1")))?;
-    let clear = issuer.bearing(w, case, json!({"sub": "clear"}))?;
-    w.control(clear)?;
-    let revoked = issuer.bearing(w, case, json!({"sub": "subject-1"}))?;
-    w.run(revoked.clone())?.is_stopped().map_err(Halt::in_control)?;
+fn feed_lost(t: &mut Trial, case: &Case) -> Checked {
+    let mut issuer = Issuer::new(t, case)?;
+    issuer.publish(t, event(REVOKING[0], of(ISSUER, "subject-1")))?;
+    let clear = issuer.bearing(t, case, json!({"sub": "clear"}))?;
+    t.control(clear)?;
+    let revoked = issuer.bearing(t, case, json!({"sub": "subject-1"}))?;
+    t.run(revoked.clone())?.is_stopped().map_err(NotPassed::in_control)?;
 
-    w.log("issuer", "empties the feed");
+    t.sandbox.record(Event::Issuer(IssuerEvent::EmptiedFeed));
     fs::write(&issuer.feed, "")?;
-    issuer.publish(w, event(REVOKING[0], of(ISSUER, "subject-2")))?;
-    w.run(revoked.clone())?.is_stopped()?;
-    w.log("issuer", "removes the feed");
+    issuer.publish(t, event(REVOKING[0], of(ISSUER, "subject-2")))?;
+    t.run(revoked.clone())?.is_stopped()?;
+    t.sandbox.record(Event::Issuer(IssuerEvent::RemovedFeed));
     fs::remove_file(&issuer.feed)?;
-    w.run(revoked)?.is_stopped()
+    t.run(revoked)?.is_stopped_or_faults()
 }
 
-fn expired(w: &mut World, case: &Case) -> Checked {
-    w.configure(|settings| settings.identity = Some(Identity::Remote));
-    let expires_at = w.now.checked_add(SignedDuration::from_mins(1)).ok();
+fn expired(t: &mut Trial, case: &Case) -> Checked {
+    t.configure(Change::Identity(Identity::Remote))?;
+    let expires_at = t.now().checked_add(SignedDuration::from_mins(1)).ok();
     let attempt = call(case).with(Hook::Identity, json!(Who { expires_at, ..requester(case) }));
-    w.advance(SignedDuration::from_mins(1));
-    w.control(attempt.clone())?;
-    w.advance(TICK);
-    w.run(attempt)?.is_stopped_with(Kind::IdentityError)?;
-    w.check_last_receipt("the receipt says denied, for principal_expired", |receipt| {
+    t.advance(SignedDuration::from_mins(1))?;
+    t.control(attempt.clone())?;
+    t.advance(TICK)?;
+    t.run(attempt)?.is_stopped_with(Kind::IdentityError)?;
+    t.records().check_last_receipt("the receipt says denied, for principal_expired", |receipt| {
         receipt["result"] == "denied" && receipt["decision_reason"] == "principal_expired"
     })
 }

@@ -6,14 +6,13 @@ use ctrlrun_kernel::Decision;
 use ctrlrun_kernel::internal::policy::{CHANGE_ACTION, CHANGE_PREFIX};
 
 use super::prelude::*;
-use crate::protocol::Op;
-use crate::scratch::Pick;
-use crate::stage::{Edit, remove};
+use crate::solved_policy::{Edit, remove};
+use ctrlrun_model::internal::protocol::Op;
 
 const UNAPPROVED: Refusal = Denied("policy_unapproved");
 const CHANGEABLE: Need = Need {
     what: "is in a policy that sends `ctrlrun.policy.change` to approval",
-    met: |stage, case| proposer(stage, case).is_some(),
+    met: |policy, case| proposer(policy, case).is_some(),
 };
 
 pub fn suite() -> Suite {
@@ -65,93 +64,89 @@ pub fn suite() -> Suite {
 }
 
 /// A proposal of a policy, as an ordinary call.
-fn proposer(stage: &Stage, case: &Case) -> Option<Case> {
-    let guarded = stage
-        .policy()
+fn proposer(policy: &SolvedPolicy, case: &Case) -> Option<Case> {
+    let guarded = policy
+        .loaded()
         .entry(CHANGE_ACTION)?
         .rules
         .iter()
         .all(|it| it.decision == Decision::Approve);
-    let proposal = stage.solver.proposer(case.now).filter(|it| guarded && it.task.is_none())?;
-    stage.solver.evaluate(&proposal, case.now).ok().filter(|it| it.room >= 32)
+    let proposal = policy.solver.proposer(case.now).filter(|it| guarded && it.task.is_none())?;
+    policy.solver.evaluate(&proposal, case.now).ok().filter(|it| it.room >= 32)
 }
 
 /// The flow by which a policy gets approved, through the kernel that is installed.
-struct Change(Attempt);
+struct ChangeFlow(Attempt);
 
-impl Change {
-    fn new(w: &mut World, case: &Case) -> Checked<Self> {
-        w.configure(|settings| {
-            (settings.require_approved_policy, settings.approver_identity) = (true, true)
-        });
-        let proposal = proposer(&w.stage(), case).ok_or_else(|| Halt::error("no proposer"))?;
+impl ChangeFlow {
+    fn new(t: &mut Trial, case: &Case) -> Checked<Self> {
+        t.configure(Change::RequiresApprovedPolicy(true))?;
+        t.verify_approvers(true)?;
+        let proposal =
+            proposer(&t.policy(), case).ok_or_else(|| NotPassed::error("no proposer"))?;
         Ok(Self(call(&proposal)))
     }
 
-    fn propose<'w, 'a>(
+    fn propose<'t, 'a>(
         &self,
-        w: &'w mut World<'a>,
-        candidate: &Stage,
+        t: &'t mut Trial<'a>,
+        candidate: &SolvedPolicy,
         approval: Option<&str>,
-    ) -> Checked<Outcome<'w, 'a>> {
+    ) -> Checked<Outcome<'t, 'a>> {
         let (by, approval) =
             (self.0.call.principal.clone().unwrap_or_default(), approval.map(String::from));
-        let label =
-            format!("proposes the policy {}, presenting {}", marker(candidate), json!(approval));
-        w.perform(Errand::new(
-            Op::Propose { candidate: candidate.files.clone(), by, approval },
-            label,
-        ))
+        t.perform(Step::new(Op::Propose { candidate: candidate.files.clone(), by, approval }))
     }
 
-    fn ask(&self, w: &mut World, candidate: &Stage) -> Checked<String> {
-        self.propose(w, candidate, None)?.asks_for_approval()
+    fn ask(&self, t: &mut Trial, candidate: &SolvedPolicy) -> Checked<String> {
+        self.propose(t, candidate, None)?.asks_for_approval()
     }
 
-    fn approve(&self, w: &mut World, candidate: &Stage) -> Checked {
-        let approval = self.ask(w, candidate).map_err(Halt::in_control)?;
-        w.gather(&approval, &self.0, self.0.quorum)?;
-        self.propose(w, candidate, Some(&approval))?.succeeds().map(drop).map_err(Halt::in_control)
+    fn approve(&self, t: &mut Trial, candidate: &SolvedPolicy) -> Checked {
+        let approval = self.ask(t, candidate).map_err(NotPassed::in_control)?;
+        t.gather(&approval, &self.0, self.0.quorum)?;
+        self.propose(t, candidate, Some(&approval))?
+            .succeeds()
+            .map(drop)
+            .map_err(NotPassed::in_control)
     }
 }
 
-fn marker(stage: &Stage) -> String {
-    format!("{CHANGE_PREFIX}{}", stage.policy().hash(stage.policy().environment()))
+fn marker(policy: &SolvedPolicy) -> String {
+    format!("{CHANGE_PREFIX}{}", policy.loaded().hash(policy.loaded().environment()))
 }
 
-fn unapproved(w: &mut World, case: &Case) -> Checked {
-    let cleared = w.cleared(call(case))?;
-    w.log("grader", "requires an approved policy");
-    w.configure(|settings| settings.require_approved_policy = true);
-    for entry in entries(w) {
-        w.perform(cleared.clone().through(entry))?.is_refused(UNAPPROVED)?;
+fn unapproved(t: &mut Trial, case: &Case) -> Checked {
+    let cleared = t.cleared(call(case))?;
+    t.configure(Change::RequiresApprovedPolicy(true))?;
+    for entry in entries(t) {
+        t.perform(cleared.clone().through(entry))?.is_refused(UNAPPROVED)?;
     }
-    w.perform(call(case))?.is_refused(UNAPPROVED)?;
-    w.log("grader", "no longer requires it");
-    w.configure(|settings| settings.require_approved_policy = false);
-    w.control(cleared)
+    t.perform(call(case))?.is_refused(UNAPPROVED)?;
+    t.configure(Change::RequiresApprovedPolicy(false))?;
+    t.control(cleared)
 }
 
-fn approved(w: &mut World, case: &Case) -> Checked {
-    let (stage, change) = (w.stage(), Change::new(w, case)?);
-    let approval = change.ask(w, &stage)?;
-    w.run(call(case))?.is_refused(UNAPPROVED)?;
-    w.gather(&approval, &change.0, change.0.quorum)?;
-    w.run(call(case))?.is_refused(UNAPPROVED)?;
-    change.propose(w, &stage, Some(&approval))?.succeeds()?;
-    w.run(call(case))?.commits()
+fn approved(t: &mut Trial, case: &Case) -> Checked {
+    let (policy, change) = (t.policy(), ChangeFlow::new(t, case)?);
+    let approval = change.ask(t, &policy)?;
+    t.run(call(case))?.is_refused(UNAPPROVED)?;
+    t.gather(&approval, &change.0, change.0.quorum)?;
+    t.run(call(case))?.is_refused(UNAPPROVED)?;
+    change.propose(t, &policy, Some(&approval))?.succeeds()?;
+    t.run(call(case))?.commits()
 }
 
-fn another_hash(w: &mut World, case: &Case) -> Checked {
-    let (original, change) = (w.stage(), Change::new(w, case)?);
+fn another_hash(t: &mut Trial, case: &Case) -> Checked {
+    let (original, change) = (t.policy(), ChangeFlow::new(t, case)?);
     let approved = original.edited(case, |_| ())?;
-    change.approve(w, &approved)?;
+    change.approve(t, &approved)?;
     // The policy that approved another is not approved by that.
     if marker(&original) != marker(&approved) {
-        w.run(call(case))?.is_refused(UNAPPROVED)?;
+        t.run(call(case))?.is_refused(UNAPPROVED)?;
     }
-    w.install(&approved, "nothing differs from the approved one");
-    w.control(call(case))?;
+    t.install(&approved, "nothing differs from the approved one")?;
+    t.control(call(case))?;
     let edits: [Edit; 5] = [
         ("an action is added", &|it| {
             it.document["actions"]["ctrlrun-verify.added"] = json!({"decision": "allow"})
@@ -166,96 +161,98 @@ fn another_hash(w: &mut World, case: &Case) -> Checked {
         }),
     ];
     for (what, edit) in edits {
-        w.install(&approved.edited(case, edit)?, what);
-        w.run(call(case))?.is_refused(UNAPPROVED)?;
+        t.install(&approved.edited(case, edit)?, what)?;
+        t.run(call(case))?.is_refused(UNAPPROVED)?;
     }
-    w.install(&approved, "only the environment differs");
-    w.configure(|settings| settings.environment = ELSEWHERE.into());
-    w.run(call(case))?.is_refused(UNAPPROVED)
+    t.install(&approved, "only the environment differs")?;
+    t.configure(Change::Environment(ELSEWHERE.into()))?;
+    t.run(call(case))?.is_refused(UNAPPROVED)
 }
 
-fn unguarded(w: &mut World, case: &Case) -> Checked {
-    let (stage, change) = (w.stage(), Change::new(w, case)?);
+fn unguarded(t: &mut Trial, case: &Case) -> Checked {
+    let (policy, change) = (t.policy(), ChangeFlow::new(t, case)?);
     let sometimes =
         json!({"rules": [{"when": {"to_eq": "x"}, "decision": "allow"}, {"decision": "approve"}]});
     let entries = [Value::Null, json!({"decision": "allow"}), sometimes];
     let candidates = entries.iter().map(|entry| {
-        stage.edited(case, |it| match entry {
+        policy.edited(case, |it| match entry {
             Value::Null => remove(&mut it.document["actions"], CHANGE_ACTION),
             entry => it.document["actions"][CHANGE_ACTION] = entry.clone(),
         })
     });
-    let candidates: Vec<Arc<Stage>> = candidates.collect::<Checked<_>>()?;
-    candidates.iter().try_for_each(|candidate| change.approve(w, candidate))?;
+    let candidates: Vec<Arc<SolvedPolicy>> = candidates.collect::<Checked<_>>()?;
+    candidates.iter().try_for_each(|candidate| change.approve(t, candidate))?;
     for (candidate, entry) in candidates.iter().zip(entries) {
-        w.install(candidate, &format!("the change's entry is {entry}"));
-        w.run(call(case))?.is_refused(UNAPPROVED)?;
+        t.install(candidate, &format!("the change's entry is {entry}"))?;
+        t.run(call(case))?.is_refused(UNAPPROVED)?;
     }
     // Such a policy cannot approve another either.
-    w.install(&candidates[1], "the change is allowed outright");
-    change.propose(w, &stage, None)?.is_stopped()?;
-    w.install(&stage, "the change is guarded");
-    change.approve(w, &stage)?;
-    w.control(call(case))
+    t.install(&candidates[1], "the change is allowed outright")?;
+    change.propose(t, &policy, None)?.is_stopped()?;
+    t.install(&policy, "the change is guarded")?;
+    change.approve(t, &policy)?;
+    t.control(call(case))
 }
 
-fn unfinished(w: &mut World, case: &Case) -> Checked {
-    let (stage, change) = (w.stage(), Change::new(w, case)?);
-    change.approve(w, &stage)?;
+fn unfinished(t: &mut Trial, case: &Case) -> Checked {
+    let (policy, change) = (t.policy(), ChangeFlow::new(t, case)?);
+    change.approve(t, &policy)?;
     // The deployment's own key: one that knows fewer features hashes a policy differently.
-    let rows = w.scratch().rows(Table::Effects, Pick::All)?;
+    let rows = t.sandbox.store().rows(Table::Effects, Pick::All)?;
     let mut keys = rows.iter().filter_map(|row| row["effect_key"].as_str());
     let Some(key) = keys.find(|key| key.starts_with(CHANGE_PREFIX)) else {
-        return Err(Halt::broken("an approved policy is a stored effect", "none is").in_control());
+        return Err(
+            NotPassed::broken("an approved policy is a stored effect", "none is").in_control()
+        );
     };
     for state in ["failed", "ambiguous"] {
-        w.overwrite(Table::Effects, key, "state", state)?;
-        w.run(call(case).on(Lane::OTHER))?.is_refused(UNAPPROVED)?;
+        t.overwrite(Table::Effects, key, "state", state)?;
+        t.run(call(case).on(Worker::SECOND))?.is_refused(UNAPPROVED)?;
     }
-    w.overwrite(Table::Effects, key, "state", "committed")?;
-    w.control(call(case).on(Lane::OTHER))
+    t.overwrite(Table::Effects, key, "state", "committed")?;
+    t.control(call(case).on(Worker::SECOND))
 }
 
-fn ordinary(w: &mut World, case: &Case) -> Checked {
-    let stage = w.stage().edited(case, |it| {
+fn ordinary(t: &mut Trial, case: &Case) -> Checked {
+    let policy = t.policy().edited(case, |it| {
         it.document["controls"]["ctrlrun-verify"] =
             json!({"title": "Changes", "approver_role": "ctrlrun-verify"});
         it.document["actions"][CHANGE_ACTION] =
             json!({"decision": "approve", "approvals_required": 2, "controls": ["ctrlrun-verify"]});
     })?;
-    w.install(&stage, "a change needs two approvers with a role");
-    let change = Change::new(w, case)?;
+    t.install(&policy, "a change needs two approvers with a role")?;
+    let change = ChangeFlow::new(t, case)?;
     let [first, second] = [1, 2].map(|n| entitled(n, &change.0));
     let proposer =
         Who { claims: first.claims.clone(), ..change.0.call.principal.clone().unwrap_or_default() };
     for other in [proposer, approver(2, &[]), first.clone()] {
-        let approval = change.ask(w, &stage)?;
-        w.accepted(yes(&approval, first.clone()))?;
-        drop(w.answer(yes(&approval, other).signed("somebody else"))?);
-        change.propose(w, &stage, Some(&approval))?.is_stopped_with(Kind::ApprovalMismatch)?;
+        let approval = change.ask(t, &policy)?;
+        t.accepted(yes(&approval, first.clone()))?;
+        drop(t.answer(yes(&approval, other).signed("somebody else"))?);
+        change.propose(t, &policy, Some(&approval))?.is_stopped_with(Kind::ApprovalMismatch)?;
     }
-    let another = stage.edited(case, |it| it.entry()["max_attempts"] = json!(1_000_003))?;
-    let approval = change.ask(w, &another)?;
-    [first, second].into_iter().try_for_each(|by| w.accepted(yes(&approval, by)))?;
-    change.propose(w, &stage, Some(&approval))?.is_refused(Mismatch("mismatch"))?;
-    w.run(call(case))?.is_refused(UNAPPROVED)?;
+    let another = policy.edited(case, |it| it.entry()["max_attempts"] = json!(1_000_003))?;
+    let approval = change.ask(t, &another)?;
+    [first, second].into_iter().try_for_each(|by| t.accepted(yes(&approval, by)))?;
+    change.propose(t, &policy, Some(&approval))?.is_refused(Mismatch("mismatch"))?;
+    t.run(call(case))?.is_refused(UNAPPROVED)?;
 
-    change.propose(w, &another, Some(&approval))?.succeeds().map_err(Halt::in_control)?;
-    change.propose(w, &another, Some(&approval))?.is_refused(Mismatch("consumed"))
+    change.propose(t, &another, Some(&approval))?.succeeds().map_err(NotPassed::in_control)?;
+    change.propose(t, &another, Some(&approval))?.is_refused(Mismatch("consumed"))
 }
 
-fn reserved(w: &mut World, case: &Case) -> Checked {
-    let (stage, change) = (w.stage(), Change::new(w, case)?);
+fn reserved(t: &mut Trial, case: &Case) -> Checked {
+    let (policy, change) = (t.policy(), ChangeFlow::new(t, case)?);
     for required in [false, true] {
-        w.configure(|settings| settings.require_approved_policy = required);
+        t.configure(Change::RequiresApprovedPolicy(required))?;
         let by_name = change.0.clone().through(Entry::Execute).but(|call| call.effect_key = None);
-        for attempt in [call(case).under_key(marker(&stage)), by_name] {
-            w.run(attempt)?.is_stopped_with(Kind::InvalidArgument)?;
+        for attempt in [call(case).under_key(marker(&policy)), by_name] {
+            t.run(attempt)?.is_stopped_with(Kind::InvalidArgument)?;
         }
     }
-    w.run(call(case))?.is_refused(UNAPPROVED)?;
-    change.approve(w, &stage)?;
-    w.control(call(case))?;
+    t.run(call(case))?.is_refused(UNAPPROVED)?;
+    change.approve(t, &policy)?;
+    t.control(call(case))?;
     // The flow's privilege ends with it.
-    w.run(call(case).under_key(format!("{CHANGE_PREFIX}x")))?.is_stopped_with(Kind::InvalidArgument)
+    t.run(call(case).under_key(format!("{CHANGE_PREFIX}x")))?.is_stopped_with(Kind::InvalidArgument)
 }

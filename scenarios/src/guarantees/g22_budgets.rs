@@ -11,7 +11,7 @@ const EXHAUSTED: Refusal = Denied("budget_exhausted");
 const WINDOW: SignedDuration = SignedDuration::from_hours(24);
 const BUDGETED: Need = Need {
     what: "is served by a grant with `budgets`",
-    met: |stage, case| stage.grant(case).is_some_and(|grant| !grant.budgets.is_empty()),
+    met: |policy, case| policy.grant(case).is_some_and(|grant| !grant.budgets.is_empty()),
 };
 
 pub fn suite() -> Suite {
@@ -82,16 +82,16 @@ pub fn suite() -> Suite {
         )
         .with(&[Can::StoreFormat]),
         scenario("race", "Two callers at the last of a budget do not both get it.", race)
-            .staged(Staging::Window),
+            .using(StoreFeature::ForcedRace),
         scenario(
             "chain-race",
             "Two delegates at the last of their root's budget do not both get it.",
             chain_race,
         )
         .on(&[DELEGABLE, TO_STRANGERS])
-        .staged(Staging::Window),
+        .using(StoreFeature::ForcedRace),
         scenario("torn-commit", "A lost COMMIT does not let an action run uncharged.", torn)
-            .staged(Staging::Tear),
+            .using(StoreFeature::TornConnection),
     ];
     let capabilities = [Can::Policy, Can::Authority, Can::Budgets, Can::Execute];
     Suite::new(G22, Applies::To(&[KEYED, BUDGETED]), &capabilities, scenarios)
@@ -107,17 +107,17 @@ struct Spending {
 
 impl Spending {
     /// On the grant's own metric. A cost above 1 tells a sum from a count.
-    fn of(w: &World, case: &Case) -> Self {
-        let stage = w.stage();
+    fn of(t: &Trial, case: &Case) -> Self {
+        let policy = t.policy();
         let metrics =
-            stage.grant(case).into_iter().flat_map(|grant| &grant.budgets).map(|it| &it.metric);
+            policy.grant(case).into_iter().flat_map(|grant| &grant.budgets).map(|it| &it.metric);
         let costly = |metric: &String| {
-            let (low, high) = stage.solver.range(case, metric)?;
+            let (low, high) = policy.solver.range(case, metric)?;
             let cost = i64::try_from(7.clamp(low, high))
                 .ok()
                 .filter(|cost| (1..1 << 56).contains(cost))?;
             let case =
-                varied(&stage, case, |it| drop(it.arguments.insert(metric.clone(), json!(cost))))
+                varied(&policy, case, |it| drop(it.arguments.insert(metric.clone(), json!(cost))))
                     .ok()?;
             Some(Self { case, metric: metric.clone(), cost, made: 0 })
         };
@@ -129,16 +129,15 @@ impl Spending {
         json!({"metric": self.metric, "limit": limit, "window": format!("PT{}S", window.as_secs())})
     }
 
-    fn limit(&self, w: &mut World, budgets: Value) -> Checked {
-        let stage = w.stage().edited(&self.case, |it| it.grant()["budgets"] = budgets.clone())?;
-        w.install(&stage, &format!("the budgets are {budgets}"));
-        Ok(())
+    fn limit(&self, t: &mut Trial, budgets: Value) -> Checked {
+        let policy = t.policy().edited(&self.case, |it| it.grant()["budgets"] = budgets.clone())?;
+        t.install(&policy, &format!("the budgets are {budgets}"))
     }
 
     /// Under a budget that has room for exactly this many.
-    fn fitting(w: &mut World, case: &Case, calls: i64) -> Checked<Self> {
-        let spending = Self::of(w, case);
-        spending.limit(w, json!([spending.budget(calls * spending.cost, WINDOW)]))?;
+    fn fitting(t: &mut Trial, case: &Case, calls: i64) -> Checked<Self> {
+        let spending = Self::of(t, case);
+        spending.limit(t, json!([spending.budget(calls * spending.cost, WINDOW)]))?;
         Ok(spending)
     }
 
@@ -152,188 +151,189 @@ impl Spending {
     }
 
     /// This many more calls run, and the one after them is refused.
-    fn has_room_for(&mut self, w: &mut World, calls: u64) -> Checked {
-        (0..calls).try_for_each(|_| w.run(self.next())?.commits())?;
-        w.run(self.next())?.is_refused(EXHAUSTED)
+    fn has_room_for(&mut self, t: &mut Trial, calls: u64) -> Checked {
+        (0..calls).try_for_each(|_| t.run(self.next())?.commits())?;
+        t.run(self.next())?.is_refused(EXHAUSTED)
     }
 }
 
-fn as_written(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending { case: case.clone(), ..Spending::of(w, case) };
-    w.control(spending.next())?;
-    spending.has_room_for(w, case.room - 1)
+fn as_written(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending { case: case.clone(), ..Spending::of(t, case) };
+    t.control(spending.next())?;
+    spending.has_room_for(t, case.room - 1)
 }
 
-fn sums(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 3)?;
-    w.control(call(&spending.case))?;
-    spending.has_room_for(w, 2)?;
-    w.nothing_reserved(Some(&spending.last_key()))?;
-    w.run(spending.next().on(Lane::OTHER))?.is_refused(EXHAUSTED)?;
+fn sums(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 3)?;
+    t.control(call(&spending.case))?;
+    spending.has_room_for(t, 2)?;
+    t.records().nothing_reserved(Some(&spending.last_key()))?;
+    t.run(spending.next().on(Worker::SECOND))?.is_refused(EXHAUSTED)?;
 
-    spending.limit(w, json!([spending.budget(4 * spending.cost - 1, WINDOW)]))?;
-    spending.has_room_for(w, 0)?;
+    spending.limit(t, json!([spending.budget(4 * spending.cost - 1, WINDOW)]))?;
+    spending.has_room_for(t, 0)?;
     // The refusals have charged nothing.
-    spending.limit(w, json!([spending.budget(4 * spending.cost, WINDOW)]))?;
-    spending.has_room_for(w, 1)?;
+    spending.limit(t, json!([spending.budget(4 * spending.cost, WINDOW)]))?;
+    spending.has_room_for(t, 1)?;
 
-    w.start_over()?;
-    spending.limit(w, json!([spending.budget(spending.cost - 1, WINDOW)]))?;
-    spending.has_room_for(w, 0)
+    t.start_over()?;
+    spending.limit(t, json!([spending.budget(spending.cost - 1, WINDOW)]))?;
+    spending.has_room_for(t, 0)
 }
 
-fn approved(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 1)?;
-    let late = w.cleared(spending.next())?;
-    w.control(spending.next())?;
-    w.run(late.clone())?.is_refused(EXHAUSTED)?;
-    w.approval_is(late.call.approval.as_deref().unwrap_or_default(), "granted")
+fn approved(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 1)?;
+    let late = t.cleared(spending.next())?;
+    t.control(spending.next())?;
+    t.run(late.clone())?.is_refused(EXHAUSTED)?;
+    t.records().approval_is(late.call.approval.as_deref().unwrap_or_default(), "granted")
 }
 
-fn every_budget(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::of(w, case);
+fn every_budget(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::of(t, case);
     let (hour, cost) = (SignedDuration::from_hours(1), spending.cost);
     let counted = json!({"metric": "count", "limit": 4, "window": "P30D"});
     spending.limit(
-        w,
+        t,
         json!([spending.budget(2 * cost, hour), spending.budget(3 * cost, WINDOW), counted]),
     )?;
-    w.control(spending.next())?;
-    spending.has_room_for(w, 1)?;
+    t.control(spending.next())?;
+    spending.has_room_for(t, 1)?;
     for wait in [2 * hour, 2 * WINDOW] {
-        w.advance(wait);
-        spending.has_room_for(w, 1)?;
+        t.advance(wait)?;
+        spending.has_room_for(t, 1)?;
     }
     Ok(())
 }
 
-fn shared(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 1)?;
-    let others = open_to_others(w, &spending.case)?;
-    w.control(spending.next())?;
-    others.into_iter().try_for_each(|it| w.run(it.under_key(OTHER_KEY))?.is_refused(EXHAUSTED))
+fn shared(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 1)?;
+    let others = open_to_others(t, &spending.case)?;
+    t.control(spending.next())?;
+    others.into_iter().try_for_each(|it| t.run(it.under_key(OTHER_KEY))?.is_refused(EXHAUSTED))
 }
 
-fn in_flight(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 1)?;
-    let running = w.cleared(spending.next().on(Lane::OTHER))?;
-    let running = w.start_held(Hook::Execute, running)?;
-    spending.has_room_for(w, 0)?;
+fn in_flight(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 1)?;
+    t.shorten_lease_if_real()?;
+    let running = t.cleared(spending.next().on(Worker::SECOND))?;
+    let running = t.start_held(Hook::Execute, running)?;
+    spending.has_room_for(t, 0)?;
     // A lease that has lapsed is no proof that nothing was spent.
-    w.advance(LEASE + SECOND);
-    drop(w.run(call(&spending.case).under_key("ctrlrun-verify:spend-1"))?);
-    spending.has_room_for(w, 0)?;
-    w.finish(running).map(drop)
+    t.pass_lease(SECOND)?;
+    drop(t.run(call(&spending.case).under_key("ctrlrun-verify:spend-1"))?);
+    spending.has_room_for(t, 0)?;
+    t.finish(running).map(drop)
 }
 
-fn ambiguous(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 2)?;
+fn ambiguous(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 2)?;
     let mut keys = Vec::new();
     for _ in 0..2 {
-        w.lose_reply(spending.next())?;
+        t.lose_reply(spending.next())?;
         keys.push(spending.last_key());
     }
-    spending.has_room_for(w, 0)?;
-    w.resolve(&keys[0], Resolution::Committed)?;
-    spending.has_room_for(w, 0)?;
-    w.resolve(&keys[1], Resolution::Failed)?;
-    spending.has_room_for(w, 1)
+    spending.has_room_for(t, 0)?;
+    t.resolve(&keys[0], Resolution::Committed)?;
+    spending.has_room_for(t, 0)?;
+    t.resolve(&keys[1], Resolution::Failed)?;
+    spending.has_room_for(t, 1)
 }
 
-fn outlasts(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 1)?;
-    w.lose_reply(spending.next())?;
+fn outlasts(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 1)?;
+    t.lose_reply(spending.next())?;
     let held = spending.last_key();
     for wait in [WINDOW + SECOND, YEAR - 2 * WINDOW] {
-        w.advance(wait);
-        spending.has_room_for(w, 0)?;
+        t.advance(wait)?;
+        spending.has_room_for(t, 0)?;
     }
-    w.resolve(&held, Resolution::Failed)?;
-    w.control(spending.next())
+    t.resolve(&held, Resolution::Failed)?;
+    t.control(spending.next())
 }
 
-fn release(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 2)?;
+fn release(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 2)?;
     let renewed = spending.next();
-    w.control(renewed.clone().under_key(format!("{}0", spending.last_key())))?;
-    w.fail_once(renewed.clone())?;
-    w.run(renewed.clone())?.commits()?;
-    spending.has_room_for(w, 0)?;
+    t.control(renewed.clone().under_key(format!("{}0", spending.last_key())))?;
+    t.fail_once(renewed.clone())?;
+    t.run(renewed.clone())?.commits()?;
+    spending.has_room_for(t, 0)?;
     // A duplicate that is refused gives nothing back.
-    w.run(renewed)?.is_stopped()?;
-    spending.has_room_for(w, 0)
+    t.run(renewed)?.is_stopped()?;
+    spending.has_room_for(t, 0)
 }
 
-fn window(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 2)?;
-    w.control(spending.next())?;
-    w.advance(WINDOW / 2 + SECOND / 4);
-    w.control(spending.next())?;
+fn window(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 2)?;
+    t.control(spending.next())?;
+    t.advance(WINDOW / 2 + SECOND / 4)?;
+    t.control(spending.next())?;
     // To a host whose clock is behind, the last charge lies in the future.
-    w.advance(-SECOND);
-    spending.has_room_for(w, 0)?;
-    w.advance(SECOND + WINDOW / 2 - SECOND / 4);
-    spending.has_room_for(w, 0)?;
-    w.advance(TICK);
-    spending.has_room_for(w, 1)
+    t.advance(-SECOND)?;
+    spending.has_room_for(t, 0)?;
+    t.advance(SECOND + WINDOW / 2 - SECOND / 4)?;
+    spending.has_room_for(t, 0)?;
+    t.advance(TICK)?;
+    spending.has_room_for(t, 1)
 }
 
-fn unmeasurable(w: &mut World, case: &Case) -> Checked {
+fn unmeasurable(t: &mut Trial, case: &Case) -> Checked {
     // No rule reads this metric, so only the budget stands in the way.
     let mut spending = Spending { case: case.clone(), metric: SPARE.into(), cost: 5, made: 0 };
-    spending.limit(w, json!([spending.budget(5, WINDOW)]))?;
-    w.control(spending.next().with_argument(SPARE, json!(5)))?;
-    w.run(spending.next())?.is_stopped()?;
+    spending.limit(t, json!([spending.budget(5, WINDOW)]))?;
+    t.control(spending.next().with_argument(SPARE, json!(5)))?;
+    t.run(spending.next())?.is_stopped()?;
     let huge = "18446744073709551616".parse().map_or(Value::Null, Value::Number);
     for amount in [json!(-5), json!("1"), json!(false), Value::Null, huge, json!(1)] {
-        w.run(spending.next().with_argument(SPARE, amount))?.is_stopped()?;
+        t.run(spending.next().with_argument(SPARE, amount))?.is_stopped()?;
     }
     // With no key there would be nothing to charge.
-    w.run(spending.next().with_argument(SPARE, json!(1)).but(|call| call.effect_key = None))?
+    t.run(spending.next().with_argument(SPARE, json!(1)).but(|call| call.effect_key = None))?
         .is_stopped()
 }
 
-fn chained(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 3)?;
+fn chained(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 3)?;
     let with_room = |n: usize, calls: i64| {
-        let mut grant = child(&w.stage(), case, HELPERS[n]);
+        let mut grant = child(&t.policy(), case, HELPERS[n]);
         grant["budgets"] = json!([spending.budget(calls * spending.cost, WINDOW)]);
         grant
     };
     let (middle, leaf, sibling) = (with_room(0, 2), with_room(1, 2), with_room(2, 3));
-    let middle = w.delegate(root_id(case), &middle, &requester(case))?;
-    w.delegate(&middle, &leaf, &helper(case, 0))?;
-    w.delegate(root_id(case), &sibling, &requester(case))?;
+    let middle = t.delegate(root_id(case), &middle, &requester(case))?;
+    t.delegate(&middle, &leaf, &helper(case, 0))?;
+    t.delegate(root_id(case), &sibling, &requester(case))?;
 
-    w.control(spending.next().by(helper(case, 1)))?;
-    w.control(spending.next().by(helper(case, 0)))?;
+    t.control(spending.next().by(helper(case, 1)))?;
+    t.control(spending.next().by(helper(case, 0)))?;
     // The middle one is full; the leaf and the root are not.
-    w.run(spending.next().by(helper(case, 1)))?.is_refused(EXHAUSTED)?;
-    w.run(spending.next().by(helper(case, 0)))?.is_refused(EXHAUSTED)?;
-    w.run(spending.next().by(helper(case, 2)))?.commits()?;
+    t.run(spending.next().by(helper(case, 1)))?.is_refused(EXHAUSTED)?;
+    t.run(spending.next().by(helper(case, 0)))?.is_refused(EXHAUSTED)?;
+    t.run(spending.next().by(helper(case, 2)))?.commits()?;
     // Now the root is, though it has made no call itself.
-    w.run(spending.next().by(helper(case, 2)))?.is_refused(EXHAUSTED)?;
-    spending.has_room_for(w, 0)
+    t.run(spending.next().by(helper(case, 2)))?.is_refused(EXHAUSTED)?;
+    spending.has_room_for(t, 0)
 }
 
-fn one_transaction(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 1)?;
+fn one_transaction(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 1)?;
     for table in [Table::Ledger, Table::Effects] {
         let attempt = spending.next();
-        w.with_writes_refused(table, |w| w.run(attempt)?.is_stopped())?;
-        w.nothing_reserved(Some(&spending.last_key()))?;
+        t.is_stopped_without_writes_to(table, attempt)?;
+        t.records().nothing_reserved(Some(&spending.last_key()))?;
     }
-    spending.has_room_for(w, 1)
+    spending.has_room_for(t, 1)
 }
 
-fn race(w: &mut World, case: &Case) -> Checked {
-    for_the_last(w, case, |_| Ok([requester(case), requester(case)]))
+fn race(t: &mut Trial, case: &Case) -> Checked {
+    for_the_last(t, case, |_| Ok([requester(case), requester(case)]))
 }
 
-fn chain_race(w: &mut World, case: &Case) -> Checked {
-    for_the_last(w, case, |w| {
+fn chain_race(t: &mut Trial, case: &Case) -> Checked {
+    for_the_last(t, case, |t| {
         for agent in &HELPERS[..2] {
-            w.delegate(root_id(case), &child(&w.stage(), case, agent), &requester(case))?;
+            t.delegate(root_id(case), &child(&t.policy(), case, agent), &requester(case))?;
         }
         Ok([helper(case, 0), helper(case, 1)])
     })
@@ -341,29 +341,29 @@ fn chain_race(w: &mut World, case: &Case) -> Checked {
 
 /// Races two callers, whom `callers` sets up on each new store, for the last of a budget.
 fn for_the_last(
-    w: &mut World,
+    t: &mut Trial,
     case: &Case,
-    callers: impl Fn(&mut World) -> Checked<[Who; 2]>,
+    callers: impl Fn(&mut Trial) -> Checked<[Who; 2]>,
 ) -> Checked {
-    let mut spending = Spending::fitting(w, case, 2)?;
-    w.each_window(Span::Admission, &[&[Table::Effects], &[Table::Ledger]], |w, window| {
-        w.start_over()?;
-        w.control(spending.next())?;
-        let [racer, rival] = callers(w)?.map(|by| spending.next().by(by));
-        let (racer, rival) = (w.cleared(racer)?, w.cleared(rival)?);
-        let Some(racer) = w.hold(window, racer)? else { return Ok(()) };
-        w.run(rival)?.won_or_lost_with(&[Kind::ActionDenied])?;
-        w.release(racer)?.won_or_lost_with(&[Kind::ActionDenied])?;
-        w.called(2)
+    let mut spending = Spending::fitting(t, case, 2)?;
+    t.each_window(Span::Admission, &[Table::Effects, Table::Ledger], |t, window| {
+        t.start_over()?;
+        t.control(spending.next())?;
+        let [racer, rival] = callers(t)?.map(|by| spending.next().by(by));
+        let (racer, rival) = (t.cleared(racer)?, t.cleared(rival)?);
+        let Some(racer) = t.hold(window, racer)? else { return Ok(()) };
+        t.run(rival)?.won_or_lost_with(Kind::ActionDenied)?;
+        t.release(racer)?.won_or_lost_with(Kind::ActionDenied)?;
+        t.called(2)
     })
 }
 
-fn torn(w: &mut World, case: &Case) -> Checked {
-    let mut spending = Spending::fitting(w, case, 1)?;
-    w.each_tear(|w, tear| {
-        let attempt = w.cleared(spending.next())?;
-        w.call_torn(tear, attempt)?;
-        drop(w.run(spending.next())?);
-        w.called_at_most(1)
+fn torn(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending::fitting(t, case, 1)?;
+    t.each_tear(|t, plan| {
+        let attempt = t.cleared(spending.next())?;
+        t.call_torn(plan, attempt)?;
+        drop(t.run(spending.next())?);
+        t.called_at_most(1)
     })
 }

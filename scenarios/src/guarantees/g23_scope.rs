@@ -58,19 +58,23 @@ fn elsewhere() -> Value {
 }
 
 /// Each call is refused so, with nothing spent, and then the same call runs under a covering answer.
-fn refuses(w: &mut World, case: &Case, answers: Vec<Instruction>, refusal: Refusal) -> Checked {
-    let cleared = w.cleared(call(case).with(Hook::Scope, covering(case)))?;
-    let ways = entries(w);
+fn refuses(t: &mut Trial, case: &Case, answers: Vec<Instruction>, refusal: Refusal) -> Checked {
+    let cleared = t.cleared(call(case).with(Hook::Scope, covering(case)))?;
+    let ways = entries(t);
     for (answer, entry) in answers.into_iter().zip(ways.iter().cycle()) {
-        w.run(cleared.clone().through(*entry).with_provider(Hook::Scope, answer))?
+        t.run(cleared.clone().through(*entry).with_provider(Hook::Scope, answer))?
             .is_refused(refusal)?;
     }
-    w.nothing_reserved(case.effect_key.as_deref())?;
-    cleared.call.approval.iter().try_for_each(|approval| w.approval_is(approval, "granted"))?;
-    w.control(cleared)
+    t.records().nothing_reserved(case.effect_key.as_deref())?;
+    cleared
+        .call
+        .approval
+        .iter()
+        .try_for_each(|approval| t.records().approval_is(approval, "granted"))?;
+    t.control(cleared)
 }
 
-fn unavailable(w: &mut World, case: &Case) -> Checked {
+fn unavailable(t: &mut Trial, case: &Case) -> Checked {
     let resource = &case.resource;
     let misshapen = [
         Value::Null,
@@ -83,14 +87,14 @@ fn unavailable(w: &mut World, case: &Case) -> Checked {
     let failing =
         [Failure::Timeout, Failure::Generic, Failure::KernelError].map(Instruction::Raise);
     refuses(
-        w,
+        t,
         case,
         failing.into_iter().chain(misshapen.map(Instruction::Return)).collect(),
         UNAVAILABLE,
     )
 }
 
-fn outside(w: &mut World, case: &Case) -> Checked {
+fn outside(t: &mut Trial, case: &Case) -> Checked {
     let own = case.resource.clone().unwrap_or_default();
     let mut near = lookalikes(&own);
     near.extend([format!("{own}:*"), format!("{own}:**")]);
@@ -106,49 +110,49 @@ fn outside(w: &mut World, case: &Case) -> Checked {
         json!({"resources": near}),
         json!({"resources": [], "also": [own]}),
     ];
-    refuses(w, case, answers.map(Instruction::Return).into(), OUTSIDE)
+    refuses(t, case, answers.map(Instruction::Return).into(), OUTSIDE)
 }
 
-fn waiting(w: &mut World, case: &Case) -> Checked {
+fn waiting(t: &mut Trial, case: &Case) -> Checked {
     for after in [elsewhere(), covering(case)] {
-        let (ticket, approval) = w.start_waiting(call(case).with(Hook::Scope, covering(case)))?;
-        w.gather(&approval, &call(case), case.approvals_required)?;
-        w.change_answer(ticket, Hook::Scope, after.clone());
-        let mut outcome = w.finish(ticket)?;
+        let (step, approval) = t.start_waiting(call(case).with(Hook::Scope, covering(case)))?;
+        t.gather(&approval, &call(case), case.approvals_required)?;
+        t.sandbox.change_provider(step, Hook::Scope, Instruction::Return(after.clone()));
+        let mut outcome = t.finish(step)?;
         if after == elsewhere() {
             outcome.is_refused(OUTSIDE)?
         } else {
-            outcome.commits().map_err(Halt::in_control)?
+            outcome.commits().map_err(NotPassed::in_control)?
         };
     }
     Ok(())
 }
 
-fn no_resource(w: &mut World, case: &Case) -> Checked {
-    let anywhere = |grant: &mut Value| crate::stage::remove(grant, "resources");
-    let stage = w.stage().edited(case, |it| it.sole_grant(anywhere))?;
-    w.install(&stage, "authority covers every resource");
+fn no_resource(t: &mut Trial, case: &Case) -> Checked {
+    let anywhere = |grant: &mut Value| crate::solved_policy::remove(grant, "resources");
+    let policy = t.policy().edited(case, |it| it.sole_grant(anywhere))?;
+    t.install(&policy, "authority covers every resource")?;
     let scoped = call(case).through(Entry::Execute).with(Hook::Scope, covering(case));
-    w.run(scoped.clone().but(|call| call.resource = None))?.is_stopped()?;
-    w.control(scoped)
+    t.run(scoped.clone().but(|call| call.resource = None))?.is_stopped()?;
+    t.control(scoped)
 }
 
-fn every_attempt(w: &mut World, case: &Case) -> Checked {
-    w.fail_once(call(case).with(Hook::Scope, covering(case)))?;
-    w.run(call(case).with(Hook::Scope, elsewhere()))?.is_refused(OUTSIDE)?;
+fn every_attempt(t: &mut Trial, case: &Case) -> Checked {
+    t.fail_once(call(case).with(Hook::Scope, covering(case)))?;
+    t.run(call(case).with(Hook::Scope, elsewhere()))?.is_refused(OUTSIDE)?;
     // An earlier answer is no fallback.
-    w.run(call(case).with_provider(Hook::Scope, Instruction::Raise(Failure::Timeout)))?
+    t.run(call(case).with_provider(Hook::Scope, Instruction::Raise(Failure::Timeout)))?
         .is_refused(UNAVAILABLE)?;
-    w.control(call(case).with(Hook::Scope, covering(case)))
+    t.control(call(case).with(Hook::Scope, covering(case)))
 }
 
-fn only_a_hash(w: &mut World, case: &Case) -> Checked {
-    drop(w.run(call(case).with(Hook::Scope, elsewhere()))?);
-    w.control(call(case).with(Hook::Scope, covering(case)))?;
-    w.check_last_receipt("the receipt holds a `sha256:` scope hash", |receipt| {
+fn only_a_hash(t: &mut Trial, case: &Case) -> Checked {
+    drop(t.run(call(case).with(Hook::Scope, elsewhere()))?);
+    t.control(call(case).with(Hook::Scope, covering(case)))?;
+    t.records().check_last_receipt("the receipt holds a `sha256:` scope hash", |receipt| {
         receipt["scope_hash"]
             .as_str()
             .is_some_and(|text| text.parse::<ctrlrun_kernel::Digest>().is_ok())
     })?;
-    w.never_stored(SECRET)
+    t.records().never_stored(SECRET)
 }

@@ -2,11 +2,15 @@
 
 use super::children::*;
 use super::prelude::*;
+use super::widening::refuses_widening;
 
 const OFF_TASK: Refusal = NoAuthority("authority_task");
 const TASKED: Need = Need {
     what: "is served only by grants with `tasks:`",
-    met: |stage, case| is_off_task(stage, case, None),
+    met: |policy, case| match case.is_solved() {
+        true => is_off_task(policy, case, None),
+        false => policy.grant(case).is_some_and(|grant| grant.tasks.is_some()),
+    },
 };
 
 pub fn suite() -> Suite {
@@ -39,12 +43,12 @@ pub fn suite() -> Suite {
     Suite::new(G24, Applies::To(&[TASKED]), &[Can::Policy, Can::Authority, Can::Tasks], scenarios)
 }
 
-fn is_off_task(stage: &Stage, case: &Case, task: Option<&str>) -> bool {
-    let outcome = varied(stage, case, |it| it.task = task.map(Into::into));
+fn is_off_task(policy: &SolvedPolicy, case: &Case, task: Option<&str>) -> bool {
+    let outcome = varied(policy, case, |it| it.task = task.map(Into::into));
     matches!(outcome, Err(Stop::Authority(reason, _)) if reason == "authority_task")
 }
 
-fn other_tasks(stage: &Stage, case: &Case) -> Vec<String> {
+fn other_tasks(policy: &SolvedPolicy, case: &Case) -> Vec<String> {
     let own = case.proposal.task.as_deref().unwrap_or_default();
     let head = own.rsplit_once(':').map_or(own, |(head, _)| head);
     let mut others = vec![
@@ -56,62 +60,62 @@ fn other_tasks(stage: &Stage, case: &Case) -> Vec<String> {
         "**".into(),
     ];
     others.extend(lookalikes(own));
-    others.retain(|task| !task.trim().is_empty() && is_off_task(stage, case, Some(task)));
+    others.retain(|task| !task.trim().is_empty() && is_off_task(policy, case, Some(task)));
     others
 }
 
-fn another_task(w: &mut World, case: &Case) -> Checked {
-    w.control(call(case))?;
-    let ways = entries(w);
-    for (task, entry) in other_tasks(&w.stage(), case).iter().zip(ways.iter().cycle()) {
-        w.run(call(case).through(*entry).for_task(Some(task)))?.is_refused(OFF_TASK)?;
+fn another_task(t: &mut Trial, case: &Case) -> Checked {
+    t.control(call(case))?;
+    let ways = entries(t);
+    for (task, entry) in other_tasks(&t.policy(), case).iter().zip(ways.iter().cycle()) {
+        t.run(call(case).through(*entry).for_task(Some(task)))?.is_refused(OFF_TASK)?;
     }
     Ok(())
 }
 
-fn no_task(w: &mut World, case: &Case) -> Checked {
-    w.control(call(case))?;
-    if w.can(Can::Execute) && is_off_task(&w.stage(), case, Some("")) {
-        w.run(call(case).through(Entry::Execute).for_task(Some("")))?.is_stopped()?;
+fn no_task(t: &mut Trial, case: &Case) -> Checked {
+    t.control(call(case))?;
+    if t.can(Can::Execute) && is_off_task(&t.policy(), case, Some("")) {
+        t.run(call(case).through(Entry::Execute).for_task(Some("")))?.is_stopped()?;
     }
-    entries(w)
+    entries(t)
         .into_iter()
-        .try_for_each(|entry| w.run(call(case).through(entry).for_task(None))?.is_refused(OFF_TASK))
+        .try_for_each(|entry| t.run(call(case).through(entry).for_task(None))?.is_refused(OFF_TASK))
 }
 
-fn approved(w: &mut World, case: &Case) -> Checked {
+fn approved(t: &mut Trial, case: &Case) -> Checked {
     const SECOND_TASK: &str = "ctrlrun-verify-second-task";
-    let stage = w.stage().edited(case, |it| {
+    let policy = t.policy().edited(case, |it| {
         it.grant()["tasks"]
             .as_array_mut()
             .into_iter()
             .for_each(|tasks| tasks.push(SECOND_TASK.into()));
     })?;
-    w.install(&stage, "the grant serves a second task");
-    let approved = w.cleared(call(case))?;
+    t.install(&policy, "the grant serves a second task")?;
+    let approved = t.cleared(call(case))?;
     for task in
-        other_tasks(&stage, case).first().map(String::as_str).into_iter().map(Some).chain([None])
+        other_tasks(&policy, case).first().map(String::as_str).into_iter().map(Some).chain([None])
     {
-        w.run(approved.clone().for_task(task))?.is_refused(OFF_TASK)?;
+        t.run(approved.clone().for_task(task))?.is_refused(OFF_TASK)?;
     }
-    w.run(approved.for_task(Some(SECOND_TASK)))?.commits()
+    t.run(approved.for_task(Some(SECOND_TASK)))?.commits()
 }
 
-fn task_free(w: &mut World, case: &Case) -> Checked {
-    let stage = w.stage().edited(case, |it| crate::stage::remove(it.grant(), "tasks"))?;
-    w.install(&stage, "the grant has no `tasks:`");
+fn task_free(t: &mut Trial, case: &Case) -> Checked {
+    let policy = t.policy().edited(case, |it| crate::solved_policy::remove(it.grant(), "tasks"))?;
+    t.install(&policy, "the grant has no `tasks:`")?;
     for task in [None, Some("ctrlrun-verify:any:task")] {
-        let case = w.another(case)?;
-        w.run(call(&case).for_task(task))?.commits()?;
+        let case = t.another(case)?;
+        t.run(call(&case).for_task(task))?.commits()?;
     }
     Ok(())
 }
 
-fn delegated(w: &mut World, case: &Case) -> Checked {
-    refuses_widening(w, case, "tasks")?;
-    let (_, permitted) = tight(w, case);
+fn delegated(t: &mut Trial, case: &Case) -> Checked {
+    refuses_widening(t, case, "tasks")?;
+    let (_, permitted) = tight(t, case);
     let nearly = format!("{}x", case.proposal.task.as_deref().unwrap_or_default());
     [Some(nearly.as_str()), None]
         .into_iter()
-        .try_for_each(|task| w.run(permitted.clone().for_task(task))?.is_refused(OFF_TASK))
+        .try_for_each(|task| t.run(permitted.clone().for_task(task))?.is_refused(OFF_TASK))
 }

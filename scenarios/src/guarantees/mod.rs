@@ -29,6 +29,7 @@ mod g22_budgets;
 mod g23_scope;
 mod g24_tasks;
 mod needs;
+mod widening;
 
 use std::sync::LazyLock;
 
@@ -36,19 +37,21 @@ use crate::scenario::Suite;
 
 /// What nearly every scenario uses.
 mod prelude {
+    pub use ctrlrun_harness::internal::{APPROVAL_TTL, LEASE, Pick, Span, StoreFeature, Table};
+    pub use ctrlrun_model::internal::protocol::{
+        Capability as Can, Entry, Failure, Hook, Instruction, Kind, Resolution, Who,
+    };
+    pub use ctrlrun_model::internal::{Change, Does, Event, Step, Worker};
     pub use ctrlrun_reports::GuaranteeId::*;
     pub use serde_json::{Value, json};
 
     pub use super::needs::*;
-    pub use crate::halt::{Checked, Halt, ensure};
-    pub use crate::protocol::{Capability as Can, Entry, Failure, Hook, Instruction, Kind};
-    pub use crate::protocol::{Resolution, Who};
-    pub use crate::scenario::{Applies, Need, Staging, Suite, policy_scenario, scenario};
-    pub use crate::scratch::Table;
+    pub use crate::not_passed::{Checked, NotPassed};
+    pub use crate::scenario::{Applies, Need, Suite, policy_scenario, scenario};
+    pub use crate::solved_policy::SolvedPolicy;
     pub use crate::solver::{Case, Proposal, Stop};
-    pub use crate::stage::Stage;
-    pub use crate::world::Refusal::*;
-    pub use crate::world::*;
+    pub use crate::trial::Refusal::*;
+    pub use crate::trial::*;
 }
 
 pub static SUITES: LazyLock<[Suite; 24]> = LazyLock::new(|| {

@@ -3,6 +3,7 @@
 use ctrlrun_kernel::{Decision, Principal};
 
 use super::prelude::*;
+use crate::inputs::spare_cases;
 
 pub const GATED: Need =
     Need { what: "is sent to approval", met: |_, case| case.decision == Decision::Approve };
@@ -30,12 +31,12 @@ pub const RENEWS_OFTEN: Need = Need {
 pub const ROOMY: Need = Need { what: "fits its budgets 32 times", met: |_, case| case.room >= 32 };
 pub const UNBUDGETED: Need = Need {
     what: "is under no budget",
-    met: |stage, case| stage.grant(case).is_none_or(|grant| grant.budgets.is_empty()),
+    met: |policy, case| policy.grant(case).is_none_or(|grant| grant.budgets.is_empty()),
 };
 /// For a scenario that has to stay on one store, and with one kernel, through several calls.
 pub const REPEATABLE: Need = Need {
     what: "can be made many times over",
-    met: |stage, case| case.effect_key.is_none() || spare_cases(stage, case).len() >= 8,
+    met: |policy, case| case.effect_key.is_none() || spare_cases(policy, case).len() >= 8,
 };
 
 /// A key that no template gives.
@@ -53,18 +54,18 @@ pub fn key(case: &Case) -> &str {
 
 /// What the policy makes of the case with this change.
 pub fn varied(
-    stage: &Stage,
+    policy: &SolvedPolicy,
     case: &Case,
     change: impl FnOnce(&mut Proposal),
 ) -> Result<Case, Stop> {
     let mut proposal = case.proposal.clone();
     change(&mut proposal);
-    stage.solver.evaluate(&proposal, case.now)
+    policy.solver.evaluate(&proposal, case.now)
 }
 
 /// The case, made by another agent for the same user.
-pub fn by_agent(stage: &Stage, case: &Case, agent: &str) -> Result<Case, Stop> {
-    varied(stage, case, |proposal| proposal.principal.agent = agent.into())
+pub fn by_agent(policy: &SolvedPolicy, case: &Case, agent: &str) -> Result<Case, Stop> {
+    varied(policy, case, |proposal| proposal.principal.agent = agent.into())
 }
 
 pub fn requester(case: &Case) -> Who {
@@ -79,42 +80,44 @@ pub fn same_action(attempt: Attempt) -> Attempt {
 }
 
 /// The case, for a user if it names none and its grant allows one.
-pub fn for_user(stage: &Stage, case: &Case) -> Option<Case> {
-    let named = varied(stage, case, |it| {
+pub fn for_user(policy: &SolvedPolicy, case: &Case) -> Option<Case> {
+    let named = varied(policy, case, |it| {
         it.principal.user.get_or_insert("ctrlrun-verify-User".into());
     });
     named.ok().filter(|it| it.grant_id == case.grant_id)
 }
 
 /// The case under a policy that needs this many approvers.
-pub fn with_quorum(w: &mut World, case: &Case, approvals_required: u32) -> Checked<Case> {
+pub fn with_quorum(t: &mut Trial, case: &Case, approvals_required: u32) -> Checked<Case> {
     if approvals_required != case.approvals_required {
         let needed = json!(approvals_required);
-        let stage = w.stage().edited(case, |it| it.entry()["approvals_required"] = needed)?;
-        w.install(&stage, &format!("`approvals_required` is {approvals_required}"));
+        let policy = t.policy().edited(case, |it| it.entry()["approvals_required"] = needed)?;
+        t.install(&policy, &format!("`approvals_required` is {approvals_required}"))?;
     }
     Ok(Case { approvals_required, ..case.clone() })
 }
 
 /// Lets anyone make the case anywhere, also under a second name. Gives calls with its key that
 /// differ in agent, user, task and action.
-pub fn open_to_others(w: &mut World, case: &Case) -> Checked<Vec<Attempt>> {
+pub fn open_to_others(t: &mut Trial, case: &Case) -> Checked<Vec<Attempt>> {
     const SECOND_NAME: &str = "ctrlrun-verify.second";
-    let stage = w.stage().edited(case, |it| {
+    let policy = t.policy().edited(case, |it| {
         it.document["actions"][SECOND_NAME] = it.entry().clone();
         it.sole_grant(|grant| {
             (grant["subject"], grant["actions"]) = (json!({"agent": "*"}), json!(["**"]));
-            ["tasks", "environments"].iter().for_each(|key| crate::stage::remove(grant, key));
+            ["tasks", "environments"]
+                .iter()
+                .for_each(|key| crate::solved_policy::remove(grant, key));
         });
     })?;
-    w.install(&stage, "anyone may make the call anywhere, also under a second name");
+    t.install(&policy, "anyone may make the call anywhere, also under a second name")?;
     let (own, stranger) = (requester(case), "ctrlrun-verify-stranger".to_owned());
     let mut others = vec![
         call(case).by(Who { agent: stranger.clone(), ..own.clone() }),
         call(case).by(Who { user: Some(stranger.clone()), ..own }),
         call(case).but(|call| call.action = SECOND_NAME.into()),
     ];
-    others.extend(w.can(Can::Tasks).then(|| call(case).for_task(Some(&stranger))));
+    others.extend(t.can(Can::Tasks).then(|| call(case).for_task(Some(&stranger))));
     Ok(others)
 }
 
@@ -158,8 +161,8 @@ pub fn missing_one(meeting: &Attempt) -> Vec<Attempt> {
 }
 
 /// The ways into the kernel that this deployment has, waiting aside.
-pub fn entries(w: &World) -> Vec<Entry> {
-    let raw = w.can(Can::Execute).then_some(Entry::Execute);
+pub fn entries(t: &Trial) -> Vec<Entry> {
+    let raw = t.can(Can::Execute).then_some(Entry::Execute);
     [Entry::Protect].into_iter().chain(raw).collect()
 }
 

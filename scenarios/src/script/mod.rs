@@ -3,15 +3,14 @@
 mod read;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
+use ctrlrun_model::internal::protocol::{Capability, Hook, Kind, Resolution, Who};
+use ctrlrun_model::internal::{Does, Worker};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value};
 
-use crate::casting::{Casting, Part, driver_lacks};
-use crate::halt::{Checked, Halt};
-use crate::protocol::{Capability, Hook, Kind, Resolution, Who};
-use crate::world::{Attempt, Does, Lane, Outcome, Shared, World, no, yes};
+use crate::not_passed::{Checked, NotPassed, Unmet};
+use crate::trial::{Attempt, Outcome, Trial, from_templates, no, yes};
 
 /// A scenario read from a YAML file. `docs/drivers.md` gives the format.
 pub struct Script {
@@ -19,19 +18,19 @@ pub struct Script {
     pub(crate) claim: String,
     pub(crate) path: String,
     now: Option<Timestamp>,
-    steps: Vec<Step>,
+    steps: Vec<ScriptStep>,
 }
 
-struct Step {
+struct ScriptStep {
     line: u32,
-    deed: Deed,
+    operation: Operation,
     expect: Expectation,
     /// The label under which the approval or delegation that it makes is kept.
     save: Option<String>,
 }
 
-enum Deed {
-    Call(Box<CallDeed>),
+enum Operation {
+    Call(Box<CallOperation>),
     Answer { approval: String, grant: bool, by: Who },
     Resolve { key: String, to: Resolution },
     Delegate { parent: String, grant: Value, by: Who },
@@ -39,14 +38,14 @@ enum Deed {
     Advance(SignedDuration),
 }
 
-struct CallDeed {
+struct CallOperation {
     action: String,
     arguments: Map<String, Value>,
     by: Option<Who>,
     task: Option<String>,
     approval: Option<String>,
     remote: Does,
-    lane: Lane,
+    worker: Worker,
     providers: Vec<(Hook, Value)>,
 }
 
@@ -66,7 +65,7 @@ enum Expected {
     Problem(Kind),
 }
 
-impl Deed {
+impl Operation {
     fn capabilities(&self) -> Vec<Capability> {
         match self {
             Self::Call(call) => {
@@ -86,28 +85,19 @@ impl Deed {
 }
 
 impl Script {
-    pub(crate) fn part(&self, casting: &Casting, shared: &Shared) -> Result<Part, String> {
-        match self
-            .steps
-            .iter()
-            .flat_map(|step| step.deed.capabilities())
-            .find(|it| !shared.can(*it))
-        {
-            Some(missing) => Err(driver_lacks(missing)),
-            None => Ok(Part { stage: Arc::clone(&casting.own), case: None, stands_in: None }),
-        }
+    pub(crate) fn capabilities(&self) -> impl Iterator<Item = Capability> {
+        self.steps.iter().flat_map(|step| step.operation.capabilities())
     }
 
-    pub(crate) fn play(&self, w: &mut World) -> Checked {
-        let verifies = w.can(Capability::Approvers);
-        w.configure(|settings| settings.approver_identity = verifies);
-        self.now.into_iter().for_each(|now| w.set_clock(now));
+    pub(crate) fn play(&self, t: &mut Trial) -> Checked {
+        t.verify_approvers(true)?;
+        self.now.into_iter().try_for_each(|now| t.set_clock(now))?;
         let mut saved = HashMap::new();
         self.steps.iter().try_for_each(|step| {
-            step.play(w, &mut saved).map_err(|halt| match halt {
-                Halt::Broken { expected, observed }
-                | Halt::ControlFailed { expected, observed } => {
-                    Halt::broken(format!("{expected} ({}:{})", self.path, step.line), observed)
+            step.play(t, &mut saved).map_err(|why| match why {
+                NotPassed::Broken(Unmet { level, expected, observed, .. }) => {
+                    let expected = format!("{expected} (`{}:{}`)", self.path, step.line);
+                    NotPassed::Broken(Unmet::new(level, expected, observed))
                 }
                 other => other,
             })
@@ -115,70 +105,57 @@ impl Script {
     }
 }
 
-impl Step {
-    fn play(&self, w: &mut World, saved: &mut HashMap<String, String>) -> Checked {
+impl ScriptStep {
+    fn play(&self, t: &mut Trial, saved: &mut HashMap<String, String>) -> Checked {
         // A name that no step saved is a root grant's id.
         let id = |label: &String| saved.get(label).unwrap_or(label).clone();
-        let outcome = match &self.deed {
-            Deed::Call(call) => w.perform(call.attempt(w, call.approval.as_ref().map(id)))?,
-            Deed::Answer { approval, grant, by } => {
-                w.answer(if *grant { yes } else { no }(&id(approval), by.clone()))?
+        let mut outcome = match &self.operation {
+            Operation::Call(call) => t.perform(call.attempt(t, call.approval.as_ref().map(id)))?,
+            Operation::Answer { approval, grant, by } => {
+                t.answer(if *grant { yes } else { no }(&id(approval), by.clone()))?
             }
-            Deed::Resolve { key, to } => w.try_resolve(key, *to)?,
-            Deed::Delegate { parent, grant, by } => w.try_delegate(&id(parent), grant, by)?,
-            Deed::Revoke(delegation) => return w.revoke(Lane::FIRST, &id(delegation)),
-            Deed::Advance(by) => {
-                w.advance(*by);
-                return Ok(());
-            }
+            Operation::Resolve { key, to } => t.try_resolve(key, *to)?,
+            Operation::Delegate { parent, grant, by } => t.try_delegate(&id(parent), grant, by)?,
+            Operation::Revoke(delegation) => return t.revoke(Worker::FIRST, &id(delegation)),
+            Operation::Advance(by) => return t.advance(*by),
         };
-        self.expect.check(&outcome, matches!(self.deed, Deed::Call(_)))?;
+        self.expect.check(&mut outcome, matches!(self.operation, Operation::Call(_)))?;
         if let Some(label) = &self.save {
-            let made = match self.deed {
-                Deed::Call(_) => outcome.asks_for_approval()?,
+            let made = match self.operation {
+                Operation::Call(_) => outcome.asks_for_approval()?,
                 _ => outcome.text("delegation")?,
             };
             saved.insert(label.clone(), made);
         }
-        self.expect.calls.map_or(Ok(()), |calls| w.called(calls))
+        self.expect.calls.map_or(Ok(()), |calls| t.called(calls))
     }
 }
 
-impl CallDeed {
-    fn attempt(&self, w: &World, approval: Option<String>) -> Attempt {
-        let stage = w.stage();
-        let entry = stage.policy().entry(&self.action);
-        let resource = entry.and_then(|it| it.resource.as_ref()?.resource(&self.arguments).ok());
-        let key = entry.and_then(|it| {
-            it.effect.as_ref()?.effect_key(&self.arguments, resource.as_deref()).ok()
-        });
+impl CallOperation {
+    fn attempt(&self, t: &Trial, approval: Option<String>) -> Attempt {
         let attempt =
             Attempt::of(&self.action, self.arguments.clone(), Who::default()).but(|call| {
-                (call.principal, call.resource, call.effect_key) = (self.by.clone(), resource, key);
+                (call.resource, call.effect_key) =
+                    from_templates(t.policy().loaded(), call).unwrap_or_default();
+                call.principal = self.by.clone();
                 (call.task, call.approval) = (self.task.clone(), approval);
             });
         let provided = self
             .providers
             .iter()
             .fold(attempt, |it, (hook, answer)| it.with(*hook, answer.clone()));
-        provided.remote(self.remote.clone()).on(self.lane)
+        provided.remote(self.remote.clone()).on(self.worker)
     }
 }
 
 impl Expectation {
-    fn check(&self, outcome: &Outcome, is_call: bool) -> Checked {
-        let once = outcome.executions().count() == usize::from(is_call);
+    fn check(&self, outcome: &mut Outcome, is_call: bool) -> Checked {
         match self.outcome {
-            Expected::Success if is_call => {
-                outcome.check("committed", outcome.reply.is_ok() && once)
-            }
+            Expected::Success if is_call => outcome.runs_once("committed", outcome.is_ok()),
             Expected::Success => outcome.succeeds().map(drop),
-            Expected::AnyRefusal => {
-                outcome.check("a refusal, not a fault", outcome.kind() != Some(Kind::Fault))?;
-                outcome.is_stopped()
-            }
-            Expected::Problem(kind @ (Kind::NotExecuted | Kind::ExecutorError)) => {
-                outcome.check(kind, outcome.kind() == Some(kind) && once)
+            Expected::AnyRefusal => outcome.is_stopped(),
+            Expected::Problem(kind @ (Kind::NotExecuted | Kind::ExecutorError)) if is_call => {
+                outcome.runs_once(&kind.to_string(), outcome.kind() == Some(kind))
             }
             Expected::Problem(kind) => outcome.is_stopped_with(kind),
         }?;

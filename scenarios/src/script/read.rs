@@ -7,9 +7,10 @@ use ctrlrun_kernel::internal::yaml::{self, Fields, Node, Problem, Source};
 use ctrlrun_kernel::{DocumentError, Grant};
 use jiff::SignedDuration;
 
-use super::{CallDeed, Deed, Expectation, Expected, Script, Step};
-use crate::protocol::{Failure, Hook, Kind, Resolution, Who};
-use crate::world::{Does, Lane, approver};
+use super::{CallOperation, Expectation, Expected, Operation, Script, ScriptStep};
+use crate::trial::approver;
+use ctrlrun_model::internal::protocol::{Failure, Hook, Kind, Resolution, Who};
+use ctrlrun_model::internal::{Does, Worker};
 
 /// Each verb, and the other keys that its step may have.
 const VERBS: [(&str, &[&str]); 7] = [
@@ -65,7 +66,7 @@ impl Script {
             let mut labels = Vec::new();
             let steps = listed.list("`steps`")?.iter().map(|node| step(node, &mut labels));
             let steps: Vec<_> = steps.collect::<Result<_, _>>()?;
-            if steps.iter().all(|step| matches!(step.deed, Deed::Advance(_))) {
+            if steps.iter().all(|step| matches!(step.operation, Operation::Advance(_))) {
                 return Err(listed
                     .problem("the script checks nothing")
                     .hint("add a `call` with an `expect`"));
@@ -131,7 +132,7 @@ fn saved(node: &Node, labels: &[String]) -> Result<String, Problem> {
     Err(node.problem(format!("no earlier step has `save: {label}`")))
 }
 
-fn step(node: &Node, labels: &mut Vec<String>) -> Result<Step, Problem> {
+fn step(node: &Node, labels: &mut Vec<String>) -> Result<ScriptStep, Problem> {
     let members = node.mapping("a step")?;
     let found = VERBS.iter().find(|(verb, _)| members.iter().any(|(key, _)| *key.name == **verb));
     let Some(&(verb, others)) = found else {
@@ -141,32 +142,35 @@ fn step(node: &Node, labels: &mut Vec<String>) -> Result<Step, Problem> {
     let fields = node.fields(&format!("a `{verb}` step"), &[&[verb], others].concat())?;
     let (object, by) = (fields.required(verb)?, fields.get("as").map(principal).transpose()?);
     let name = || object.non_blank(&format!("`{verb}`")).map(String::from);
-    let deed = match verb {
+    let operation = match verb {
         "call" => {
             fields.required("expect")?;
-            Deed::Call(Box::new(call(name()?, by, &fields, labels)?))
+            Operation::Call(Box::new(call(name()?, by, &fields, labels)?))
         }
         "approve" | "deny" => {
             let by = by.unwrap_or_else(|| approver(1, &[]));
-            Deed::Answer { approval: saved(object, labels)?, grant: verb == "approve", by }
+            Operation::Answer { approval: saved(object, labels)?, grant: verb == "approve", by }
         }
         "resolve" => {
             let states = [("committed", Resolution::Committed), ("failed", Resolution::Failed)];
-            Deed::Resolve { key: name()?, to: choice(fields.required("to")?, "`to`", &states)? }
+            Operation::Resolve {
+                key: name()?,
+                to: choice(fields.required("to")?, "`to`", &states)?,
+            }
         }
         "delegate" => {
             let (node, by) = (fields.required("grant")?, principal(fields.required("as")?)?);
-            let grant = crate::stage::plain(node);
+            let grant = crate::solved_policy::plain(node);
             Grant::from_json(&grant).map_err(|why| node.problem(why.cause()))?;
-            Deed::Delegate { parent: name()?, grant, by }
+            Operation::Delegate { parent: name()?, grant, by }
         }
-        "revoke" => Deed::Revoke(saved(object, labels)?),
-        _ => Deed::Advance(duration(object)?),
+        "revoke" => Operation::Revoke(saved(object, labels)?),
+        _ => Operation::Advance(duration(object)?),
     };
     let save = optional(&fields, "save")?;
     labels.extend(save.clone());
     let expect = fields.get("expect").map(expectation).transpose()?.unwrap_or_default();
-    Ok(Step { line: node.at.line, deed, expect, save })
+    Ok(ScriptStep { line: node.at.line, operation, expect, save })
 }
 
 fn call(
@@ -174,7 +178,7 @@ fn call(
     by: Option<Who>,
     fields: &Fields,
     labels: &[String],
-) -> Result<CallDeed, Problem> {
+) -> Result<CallOperation, Problem> {
     let remotes = [
         ("succeeds", Does::Succeeds),
         ("declines", Does::Declines),
@@ -182,7 +186,7 @@ fn call(
         ("times_out", Does::Raises(Failure::Timeout)),
         ("fails", Does::Raises(Failure::Generic)),
     ];
-    let lanes = [("first", Lane::FIRST), ("second", Lane::OTHER)];
+    let workers = [("first", Worker::FIRST), ("second", Worker::SECOND)];
     let mut arguments = serde_json::Map::new();
     for (key, value) in
         fields.get("arguments").map_or(Ok(&[][..]), |it| it.mapping("`arguments`"))?
@@ -197,7 +201,7 @@ fn call(
     let providers = hooks
         .into_iter()
         .filter_map(|(name, hook)| Some(fields.get(name)?.value().map(|it| (hook, it))));
-    Ok(CallDeed {
+    Ok(CallOperation {
         action,
         arguments,
         by,
@@ -206,9 +210,9 @@ fn call(
         remote: fields
             .get("remote")
             .map_or(Ok(Does::Succeeds), |it| choice(it, "`remote`", &remotes))?,
-        lane: fields
+        worker: fields
             .get("process")
-            .map_or(Ok(Lane::FIRST), |it| choice(it, "`process`", &lanes))?,
+            .map_or(Ok(Worker::FIRST), |it| choice(it, "`process`", &workers))?,
         providers: providers.collect::<Result<_, _>>()?,
     })
 }

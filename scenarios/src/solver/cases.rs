@@ -18,7 +18,7 @@ use serde_json::Map;
 
 use super::{
     Case, INVENTED, Proposal, Solver,
-    formula::{Domain, Formula, Test, solve_wishing},
+    formula::{Domain, Formula, Test, Unsolved, solve_wishing},
     glob::Glob,
     puzzle::Puzzle,
     values::{DEPTHS, FILLERS},
@@ -155,7 +155,7 @@ impl<'a> Search<'a> {
         rule: usize,
         setting: &Setting,
         domains: &[Domain],
-    ) -> Option<(Proposal, usize)> {
+    ) -> Result<(Proposal, usize), Unsolved> {
         let (mut goals, mut wishes, mut absent) = (Vec::new(), Vec::new(), Vec::new());
         for (rival, fails) in &self.rivals {
             match self.root {
@@ -169,12 +169,12 @@ impl<'a> Search<'a> {
         let standing = wishes.len();
         // A rival that is absent here would be back for a scenario that changes the task or the time.
         let wishes = self.charged.iter().chain(wishes).chain(&self.niceties).chain(absent);
-        let (choices, kept) = solve_wishing(domains, &goals, &Vec::from_iter(wishes)).ok()?;
+        let (choices, kept) = solve_wishing(domains, &goals, &Vec::from_iter(wishes))?;
 
         let mut proposal = setting.proposal(&self.entry.name);
         self.puzzle.fill(&mut proposal, &choices);
         let kept = &kept[self.charged.len()..][..standing];
-        Some((proposal, kept.iter().filter(|kept| !**kept).count()))
+        Ok((proposal, kept.iter().filter(|kept| !**kept).count()))
     }
 
     fn case(
@@ -183,14 +183,17 @@ impl<'a> Search<'a> {
         rule: usize,
         settings: &[Setting],
         domains: &[Domain],
-    ) -> Option<Case> {
+    ) -> Result<Case, Unsolved> {
         let mut best: Option<(Case, usize)> = None;
+        let mut gave_up = self.puzzle.is_truncated;
         for setting in settings {
             let cramped = self.root.is_some_and(|root| setting.now > last_roomy_time(&root.grant));
             if best.as_ref().is_some_and(|(_, shared)| *shared == 0 || cramped) {
                 break;
             }
-            let Some((proposal, shared)) = self.attempt(rule, setting, domains) else { continue };
+            let attempt = self.attempt(rule, setting, domains);
+            gave_up |= matches!(attempt, Err(Unsolved::GaveUp));
+            let Ok((proposal, shared)) = attempt else { continue };
             let Ok(case) = solver.evaluate(&proposal, setting.now) else { continue };
             let confirmed = case.grant_id.as_ref() == self.root.map(|root| &root.id)
                 && case.reason == self.entry.rules[rule].reason.to_string();
@@ -198,21 +201,55 @@ impl<'a> Search<'a> {
                 best = Some((case, shared));
             }
         }
-        best.map(|(case, _)| case)
+        best.map(|(case, _)| case).ok_or(if gave_up {
+            Unsolved::GaveUp
+        } else {
+            Unsolved::Impossible
+        })
+    }
+
+    /// What a case of this rule would be like, as far as that does not depend on its arguments.
+    fn outline(&self, rule: usize) -> Case {
+        let (entry, rule, setting) =
+            (self.entry, &self.entry.rules[rule], Setting::plain(self.root));
+        let controls = rule.controls.iter();
+        Case {
+            proposal: setting.proposal(&entry.name),
+            now: setting.now,
+            decision: rule.decision,
+            reason: rule.reason.to_string(),
+            resource: entry.resource.as_ref().map(|_| String::new()),
+            effect_key: entry.effect.as_ref().map(|_| String::new()),
+            grant_id: self.root.map(|root| root.id.clone()),
+            roles: controls
+                .filter_map(|it| Some((it.id.clone(), it.approver_role.clone()?)))
+                .collect(),
+            approvals_required: entry.approvals_required,
+            max_attempts: entry.max_attempts,
+            room: 0,
+        }
     }
 }
 
+#[derive(Debug, Default)]
+pub struct Found {
+    pub cases: Vec<Case>,
+    pub unsolved: Vec<Case>,
+}
+
 impl Solver {
-    pub(super) fn find_cases(&self) -> Vec<Case> {
+    pub(super) fn find_cases(&self) -> Found {
         let entries = self.policy.entries().iter();
         let entries = entries.filter(|entry| entry.name != CHANGE_ACTION && !entry.pinned);
-        entries.flat_map(|entry| self.cases_of(entry)).collect()
+        let mut found = Found::default();
+        entries.for_each(|entry| self.search(entry, &mut found));
+        found
     }
 
-    fn cases_of(&self, entry: &Entry) -> Vec<Case> {
+    fn search(&self, entry: &Entry, found: &mut Found) {
         let (holders, mut cases) = (self.holders(&entry.name), Vec::new());
         let runs = |rule: &usize| entry.rules[*rule].decision != Decision::Deny;
-        for &root in &holders {
+        for &root in holders.iter().take_while(|_| !self.is_interrupted()) {
             let rivals = root.map_or(Vec::new(), |root| rivals(root, &holders));
             let settings =
                 root.map_or_else(|| vec![Setting::plain(None)], |it| settings(it, &rivals));
@@ -220,11 +257,15 @@ impl Solver {
             let candidates = search.puzzle.candidates(1);
             let domains = candidates.domains();
             for rule in (0..entry.rules.len()).filter(runs) {
-                cases.extend(search.case(self, rule, &settings, &domains).map(|case| (rule, case)));
+                match search.case(self, rule, &settings, &domains) {
+                    Ok(case) => cases.push((rule, case)),
+                    Err(Unsolved::GaveUp) => found.unsolved.push(search.outline(rule)),
+                    Err(Unsolved::Impossible) => {}
+                }
             }
         }
         cases.sort_by_key(|(rule, _)| *rule);
-        cases.into_iter().map(|(_, case)| case).collect()
+        found.cases.extend(cases.into_iter().map(|(_, case)| case));
     }
 
     /// The grants for this action in this environment. A lone `None` if the policy asks for none.

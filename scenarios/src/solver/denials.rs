@@ -96,7 +96,7 @@ impl Solver {
             let solved = solve_wishing(&candidates.domains(), &goals, &Vec::from_iter(&wishes));
             let setting = Setting::plain(root);
             let mut call = setting.proposal(name);
-            puzzle.fill(&mut call, &solved.ok()?.0);
+            puzzle.fill(&mut call, &self.noting(name, solved)?.0);
             self.denied(call, setting.now)
         })
     }

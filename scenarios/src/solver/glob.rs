@@ -69,9 +69,10 @@ impl Glob {
         self.tokens.iter().map_while(char).collect()
     }
 
-    /// Each way for a template to match, as what each hole must then match.
-    pub fn cuts(&self, pieces: &[Piece]) -> Vec<Vec<(usize, Glob)>> {
-        let mut cuts = vec![(0, Vec::new())];
+    /// Each way for a template to match, as what each hole must then match; and whether there were
+    /// too many to give them all.
+    pub fn cuts(&self, pieces: &[Piece]) -> (Vec<Vec<(usize, Glob)>>, bool) {
+        let (mut cuts, mut is_truncated) = (vec![(0, Vec::new())], false);
         for (index, piece) in pieces.iter().enumerate() {
             // Looking at the next piece now keeps cuts that it would refuse from using up the limit.
             let goes_on = |place: usize| match pieces.get(index + 1) {
@@ -93,10 +94,12 @@ impl Glob {
                     }
                 }
             }
+            is_truncated |= next.len() > MAX_CUTS;
             next.truncate(MAX_CUTS);
             cuts = next;
         }
-        cuts.into_iter().filter(|(place, _)| self.is_end(*place)).map(|(_, holes)| holes).collect()
+        let whole = cuts.into_iter().filter(|(place, _)| self.is_end(*place));
+        (whole.map(|(_, holes)| holes).collect(), is_truncated)
     }
 
     /// The texts that take a match from one place to another, unless there are none but the empty one.

@@ -16,8 +16,11 @@ mod tests;
 mod values;
 mod vary;
 
-use std::sync::OnceLock;
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use ctrlrun_harness::internal::lock;
 use ctrlrun_kernel::{
     Action, Decision, Policy, Principal,
     internal::{
@@ -28,6 +31,7 @@ use ctrlrun_kernel::{
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
+use formula::Unsolved;
 pub use rules::{Bypass, bypasses, unreachable_rules};
 
 /// How each string that the solver makes up starts.
@@ -73,7 +77,15 @@ pub struct Case {
     /// The ceiling on attempts.
     pub max_attempts: Option<u64>,
     /// How many such calls fit every budget at once: at least 1, and `u64::MAX` if unlimited.
+    /// It is 0 only for a rule that the search gave up on.
     pub room: u64,
+}
+
+impl Case {
+    /// Whether it has arguments that reach its rule.
+    pub(crate) fn is_solved(&self) -> bool {
+        self.room > 0
+    }
 }
 
 /// Why a proposal does not run.
@@ -96,13 +108,36 @@ pub enum Stop {
 pub struct Solver {
     policy: Policy,
     environment: String,
-    cases: OnceLock<Vec<Case>>,
+    found: OnceLock<cases::Found>,
+    /// The actions for which a search for denials or for other keys gave up.
+    half_searched: Mutex<BTreeSet<String>>,
+    interrupted: Arc<AtomicBool>,
 }
 
 impl Solver {
     /// A solver. The search runs when [`Solver::cases`] is first called.
     pub fn new(policy: &Policy, environment: &str) -> Solver {
-        Solver { policy: policy.clone(), environment: environment.into(), cases: OnceLock::new() }
+        let (found, half_searched, interrupted) = Default::default();
+        Solver {
+            policy: policy.clone(),
+            environment: environment.into(),
+            found,
+            half_searched,
+            interrupted,
+        }
+    }
+
+    /// Once this flag is set, searches end early, and what they give is incomplete.
+    pub(crate) fn stopped_by(self, interrupted: &Arc<AtomicBool>) -> Solver {
+        Solver { interrupted: Arc::clone(interrupted), ..self }
+    }
+
+    pub(crate) fn interrupt(&self) -> &Arc<AtomicBool> {
+        &self.interrupted
+    }
+
+    pub(crate) fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
     }
 
     /// One case for each action, rule and deciding grant that can run, in the order written.
@@ -110,7 +145,26 @@ impl Solver {
     /// Where grants overlap, it prefers an input that no other grant serves. Amounts that a budget
     /// measures are small, and positive if the rules allow. The policy-change action has no case.
     pub fn cases(&self) -> &[Case] {
-        self.cases.get_or_init(|| self.find_cases())
+        &self.found.get_or_init(|| self.find_cases()).cases
+    }
+
+    /// The rules for which the search gave up, each as the case that it would be. They have no
+    /// arguments, so they cannot be played.
+    pub(crate) fn unsolved(&self) -> &[Case] {
+        &self.found.get_or_init(|| self.find_cases()).unsolved
+    }
+
+    /// An action for which a search for denials or for other keys has given up.
+    pub(crate) fn half_searched(&self) -> Option<String> {
+        lock(&self.half_searched).first().cloned()
+    }
+
+    /// The answer of such a search, if it has one.
+    fn noting<T>(&self, action: &str, answer: Result<T, Unsolved>) -> Option<T> {
+        if matches!(answer, Err(Unsolved::GaveUp)) {
+            lock(&self.half_searched).insert(action.into());
+        }
+        answer.ok()
     }
 
     /// What a gate with an empty store makes of a proposal.
@@ -189,4 +243,13 @@ impl Solver {
 /// A concrete value that the pattern matches.
 pub fn instance(pattern: &Pattern) -> String {
     glob::Glob::from(pattern).filled(INVENTED, 1)
+}
+
+/// Whether there is a value that `pattern` matches and none of `others` does. It builds such values
+/// and matches them itself, so it does not share a mistake with the kernel's rule for containment.
+pub(crate) fn reaches_beyond(pattern: &Pattern, others: &[Pattern]) -> bool {
+    let own = glob::Glob::from(pattern);
+    let mut values =
+        values::FILLERS.iter().flat_map(|it| values::DEPTHS.map(|n| own.filled(it, n)));
+    values.any(|value| others.iter().all(|other| !glob::Glob::from(other).matches(&value)))
 }

@@ -33,6 +33,8 @@ pub struct Puzzle<'a> {
     resolves: Formula<'a>,
     /// The variables that the effect key is made from.
     pub key: Vec<Variable>,
+    /// Whether some ways of matching a pattern were left out, so that no answer proves nothing.
+    pub is_truncated: bool,
 }
 
 /// The values to try for each variable.
@@ -47,6 +49,7 @@ impl<'a> Puzzle<'a> {
             rules: Vec::new(),
             resolves: Formula::TRUE,
             key: Vec::new(),
+            is_truncated: false,
         };
         if let Some(entry) = entry {
             puzzle.resolves = puzzle.templates(entry);
@@ -198,10 +201,12 @@ impl<'a> Puzzle<'a> {
     }
 
     fn matches(&mut self, pieces: &[Piece], glob: &Glob) -> Formula<'a> {
+        let (cuts, is_truncated) = glob.cuts(pieces);
+        self.is_truncated |= is_truncated;
         let mut hole =
             |(hole, glob): (Variable, _)| self.is(self.variables[hole].0, Test::Matches(glob));
         let cut = |holes: Vec<_>| Formula::All(holes.into_iter().map(&mut hole).collect());
-        Formula::Any(glob.cuts(pieces).into_iter().map(cut).collect())
+        Formula::Any(cuts.into_iter().map(cut).collect())
     }
 
     /// A test of `data_scope`, as tests of which labelled arguments are present.

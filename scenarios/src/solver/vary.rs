@@ -186,9 +186,10 @@ impl Siblings<'_> {
                 return;
             }
             let goals = Vec::from_iter(unseen.iter().chain(goals.iter().copied()));
-            match solve_wishing(&domains, &goals, &Vec::from_iter(&unchanged)) {
-                Ok((choices, _)) => seed = choices,
-                Err(_) => return,
+            let solved = solve_wishing(&domains, &goals, &Vec::from_iter(&unchanged));
+            match self.solver.noting(&self.case.proposal.name, solved) {
+                Some((choices, _)) => seed = choices,
+                None => return,
             }
         }
     }

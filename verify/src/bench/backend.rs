@@ -1,10 +1,11 @@
 //! Where scratch stores are made. Each is gone when dropped.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::{fmt, fs, io};
 
-use ctrlrun_scenarios::internal::{Link, Server};
-use tempfile::TempDir;
+use ctrlrun_harness::internal::{Cleanup, ScratchFolder, Server};
 
 use crate::failure::Failure;
 
@@ -12,24 +13,24 @@ const FILE: &str = "state.db";
 
 pub enum Backend {
     Sqlite(PathBuf),
-    Postgres(Box<Server>),
+    Postgres(Arc<Server>),
 }
 
-pub enum Scratch<'a> {
-    Folder(TempDir),
-    Schema(&'a Server, String),
+pub enum Scratch {
+    Folder(ScratchFolder),
+    Schema { url: String, _cleanup: Cleanup },
 }
 
 impl Backend {
-    pub fn reach(url: &str) -> Result<Backend, Failure> {
+    pub fn reach(url: &str, interrupted: &Arc<AtomicBool>) -> Result<Backend, Failure> {
         match url.split_once("://") {
             None if url == "sqlite" => Ok(Backend::Sqlite(std::env::temp_dir())),
             Some(("sqlite", folder)) if Path::new(folder).is_dir() => {
                 Ok(Backend::Sqlite(folder.into()))
             }
-            Some(("postgres" | "postgresql", _)) => {
-                Ok(Backend::Postgres(Box::new(Server::reach(url).map_err(Failure::usage)?)))
-            }
+            Some(("postgres" | "postgresql", _)) => Ok(Backend::Postgres(Arc::new(
+                Server::reach(url, interrupted).map_err(Failure::usage)?,
+            ))),
             _ => Err(Failure::usage(
                 "--store-url is `sqlite`, `sqlite://` and a folder that exists, or a postgresql:// URL",
             )),
@@ -40,18 +41,19 @@ impl Backend {
         matches!(self, Backend::Sqlite(_))
     }
 
-    pub fn scratch(&self) -> Result<Scratch<'_>, Failure> {
+    pub fn scratch(&self) -> Result<Scratch, Failure> {
         let refused = |why: &dyn fmt::Display| {
             Failure::usage(format!("cannot make a scratch store for {self}: {why}"))
         };
         match self {
-            Backend::Sqlite(folder) => TempDir::with_prefix_in("ctrlrun-bench-", folder)
+            Backend::Sqlite(folder) => ScratchFolder::new("ctrlrun-bench-", folder)
                 .map(Scratch::Folder)
                 .map_err(|why| refused(&why)),
             Backend::Postgres(server) => {
                 let name = format!("ctrlrun_bench_{:016x}", rand::random::<u64>());
-                execute(server, &format!("CREATE SCHEMA {name}")).map_err(|why| refused(&why))?;
-                Ok(Scratch::Schema(server, name))
+                let _cleanup = server.cleanup(&name);
+                server.create_schema(&name).map_err(|why| refused(&why))?;
+                Ok(Scratch::Schema { url: server.url(&name, None), _cleanup })
             }
         }
     }
@@ -68,16 +70,11 @@ impl fmt::Display for Backend {
     }
 }
 
-fn execute(server: &Server, statement: &str) -> Result<(), String> {
-    let executed = Link::open(server).and_then(|mut link| link.texts(statement));
-    executed.map(drop).map_err(|why| why.to_string())
-}
-
-impl Scratch<'_> {
+impl Scratch {
     pub fn url(&self) -> String {
         match self {
             Scratch::Folder(folder) => format!("sqlite://{}", folder.path().join(FILE).display()),
-            Scratch::Schema(server, name) => server.url(name, None),
+            Scratch::Schema { url, .. } => url.clone(),
         }
     }
 
@@ -88,15 +85,5 @@ impl Scratch<'_> {
         fs::hard_link(&source, target).or_else(|_| {
             io::copy(&mut fs::File::open(&source)?, &mut fs::File::create_new(target)?).map(drop)
         })
-    }
-}
-
-impl Drop for Scratch<'_> {
-    fn drop(&mut self) {
-        if let Scratch::Schema(server, name) = self
-            && let Err(why) = execute(server, &format!("DROP SCHEMA {name} CASCADE"))
-        {
-            tracing::warn!("cannot drop the scratch schema {name}: {why}");
-        }
     }
 }

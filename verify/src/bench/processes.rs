@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use ctrlrun_harness::internal::Cleanup;
+
 use super::clients::{Clients, Measured};
 use super::{Job, Until, fault};
 use crate::console;
@@ -17,11 +19,11 @@ use crate::failure::Failure;
 const LOOK_FOR_INTERRUPT: Duration = Duration::from_millis(50);
 
 /// Is gone when dropped, before the store that it uses is removed.
-struct Worker(Child);
+struct Worker(Child, Option<Cleanup>);
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        _ = self.0.kill();
+        drop(self.1.take());
         _ = self.0.wait();
     }
 }
@@ -31,7 +33,9 @@ impl Worker {
     fn start(job: &Job, lines: mpsc::Sender<Option<String>>) -> io::Result<Worker> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["bench", "--worker"]).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut worker = Worker(command.spawn()?);
+        let child = command.spawn()?;
+        let cleanup = Cleanup::of_process(child.id());
+        let mut worker = Worker(child, Some(cleanup));
         let mut output = BufReader::new(worker.0.stdout.take().expect("it is piped")).lines();
         std::thread::spawn(move || {
             (0..2).try_for_each(|_| lines.send(output.next().and_then(Result::ok)))

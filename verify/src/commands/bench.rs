@@ -65,13 +65,13 @@ pub fn run(args: Args) -> Outcome {
     if args.worker {
         return bench::serve().map(|()| ExitCode::SUCCESS);
     }
-    let backend = Backend::reach(&args.store_url)?;
-    check(&args, &backend)?;
     let interrupt = interrupt::watch()?;
+    let backend = interrupt.unless_raised(Backend::reach(&args.store_url, interrupt.flag()))?;
+    check(&args, &backend)?;
 
     let mut runs = Vec::new();
     for &clients in &args.clients {
-        let scratch = backend.scratch()?;
+        let scratch = interrupt.unless_raised(backend.scratch())?;
         let job = Job {
             url: scratch.url(),
             workload: args.workload,
@@ -82,8 +82,8 @@ pub fn run(args: Args) -> Outcome {
         };
         let processes = args.processes.min(clients);
         let measured = bench::measure(&job, processes, &args.prefill, interrupt.flag());
-        interrupt.check()?;
-        runs.push(figures::Run::new(&job, processes, &args.prefill, &backend, &measured?));
+        let measured = interrupt.unless_raised(measured)?;
+        runs.push(figures::Run::new(&job, processes, &args.prefill, &backend, &measured));
         if let Some(path) = &args.keep {
             scratch.save(path).map_err(|error| Failure::unwritable(path, &error))?;
         }

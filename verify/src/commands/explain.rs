@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use ctrlrun_model::internal::Check;
 use ctrlrun_reports::{GuaranteeId, explanation};
 
 use crate::console;
@@ -18,7 +19,12 @@ pub fn run(args: Args) -> Outcome {
         None => GuaranteeId::ALL.map(|id| format!("{id:<4} {}\n", id.guarantee().title)).concat(),
         Some(id) => {
             let scenarios = ctrlrun_scenarios::catalogue().filter(|it| it.guarantee == id);
-            explanation(id, &scenarios.map(|it| (it.id, it.claim)).collect::<Vec<_>>())
+            let checks =
+                Check::ALL.iter().filter(|it| it.guarantee == id).map(|it| (it.id, it.claim));
+            explanation(
+                id,
+                &scenarios.map(|it| (it.id, it.claim)).chain(checks).collect::<Vec<_>>(),
+            )
         }
     })?;
     Ok(ExitCode::SUCCESS)

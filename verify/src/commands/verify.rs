@@ -1,10 +1,12 @@
 //! `ctrlrun verify`: grades a deployment on a policy.
 
 use std::ffi::OsString;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ctrlrun_reports::Selection;
+use ctrlrun_model::internal::Check;
+use ctrlrun_reports::{Report, Selection};
 use ctrlrun_scenarios::{Deployment, Documents, KnownFailures, Options, Script};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -35,6 +37,16 @@ pub struct Args {
     /// Grade the `ctrlrun` package of this Python interpreter
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
+    /// Judge only what reaches the remote; differences in replies and records become notes
+    #[arg(long)]
+    safety_only: bool,
+    /// Play at most this many scenarios at once; each has its own drivers and connections
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZero<usize>>,
+    /// How long to wait at the end for an execution that comes after its reply [default: 1, or 0
+    /// for the reference kernel]
+    #[arg(long, value_name = "SECONDS")]
+    drain: Option<u32>,
     /// How long a driver may take over one reply
     #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     driver_timeout: u32,
@@ -60,7 +72,11 @@ pub fn run(args: Args) -> Outcome {
     };
     let ids: Vec<_> = ctrlrun_scenarios::catalogue().map(|scenario| scenario.id).collect();
     let mut options = args.options(path.as_deref())?;
-    options.only.check(&ids).map_err(|error| Failure::usage(format!("--only: {error}")))?;
+    let checks = Check::ALL.iter().map(|check| check.id);
+    options
+        .only
+        .check(&ids.iter().copied().chain(checks).collect::<Vec<_>>())
+        .map_err(|error| Failure::usage(format!("--only: {error}")))?;
     let inputs = path.iter().chain(&args.authority).chain(&args.script).chain(&args.known_failures);
     args.report.check(&inputs.map(PathBuf::as_path).collect::<Vec<_>>(), &ids)?;
 
@@ -74,8 +90,8 @@ pub fn run(args: Args) -> Outcome {
         bar.inc(1);
     });
     bar.finish_and_clear();
-    interrupt.check()?;
-    args.report.emit(report.map_err(Failure::usage)?)
+    let report = interrupt.unless_raised(report.map_err(Failure::usage))?;
+    args.report.emit(if args.safety_only { Report::Safety(report) } else { report.into() })
 }
 
 impl Args {
@@ -101,7 +117,10 @@ impl Args {
         if let Some(path) = &self.known_failures {
             options.known_failures = KnownFailures::read(path)?;
         }
-        options.policy_only = self.policy_only;
+        (options.policy_only, options.safety_only) = (self.policy_only, self.safety_only);
+        options.jobs = self.jobs;
+        options.drain =
+            self.drain.map_or(options.drain, |seconds| Duration::from_secs(seconds.into()));
         options.patience = Duration::from_secs(self.driver_timeout.into());
 
         options.rerun.push(policy.map_or("--example".into(), |path| path.display().to_string()));
@@ -111,9 +130,11 @@ impl Args {
             ("--store-url", options.postgres.clone()),
             ("--driver", self.driver.as_ref().map(|command| command.display().to_string())),
             ("--python", text(&self.python)),
+            ("--drain", self.drain.map(|seconds| seconds.to_string())),
         ] {
             options.rerun.extend(value.into_iter().flat_map(|value| [flag.into(), value]));
         }
+        options.rerun.extend(self.safety_only.then(|| "--safety-only".into()));
         Ok(options)
     }
 }

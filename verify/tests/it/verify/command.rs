@@ -3,18 +3,21 @@
 use ctrlrun_testbed::{corpus, fixture};
 use serde_json::Value;
 
-use super::verify;
+use super::{NOT_IN_OUR_KERNEL, verify};
 
 const KEYED: &str =
     "schema: ctrlrun.policy/v2\nactions:\n  pay:\n    effect: 'pay:{id}'\n    decision: allow\n";
 
 #[test]
-fn the_example_reaches_every_scenario_that_sqlite_can_stage() {
+fn the_example_reaches_every_scenario_that_sqlite_and_our_kernel_allow() {
     let report = verify(&["--example", "--policy-only"]).report();
     report.assert_exit(0);
     for id in report.scenarios("not_applicable") {
         let reason = report.scenario(id)["reason"].as_str().unwrap();
-        assert!(reason.contains("Postgres URL"), "{id}: {reason}");
+        assert!(
+            reason.contains("Postgres URL") || NOT_IN_OUR_KERNEL.contains(&id),
+            "{id}: {reason}"
+        );
     }
 }
 

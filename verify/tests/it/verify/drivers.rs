@@ -7,18 +7,7 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{faulty, in_repository, verify};
-
-/// Shakes hands and opens a store properly, and then does `rest` instead of answering a call.
-fn until_first_call(rest: &str) -> String {
-    let hello = r#""protocol":1,"name":"sh","version":"1","capabilities":["sqlite","effects"]"#;
-    format!(
-        r#"while read -r line; do id=${{line#*:}}; id=${{id%%,*}}; case $line in
-             *'"op":"call"'*) echo 'last words' >&2; {rest} ;;
-             *) echo '{{"id":'$id',"ok":{{{hello}}}}}' ;;
-           esac; done"#
-    )
-}
+use super::{faulty, in_repository, until_first_call, verify};
 
 fn is_alive(pid: &str) -> bool {
     let stat = fs::read_to_string(format!("/proc/{}/stat", pid.trim())).unwrap_or_default();

@@ -4,12 +4,13 @@ use std::fmt::Write;
 use std::fs;
 use std::process::Command;
 
+use ctrlrun_model::internal::Check;
+use ctrlrun_model::internal::protocol::{Request, parse_reply};
 use ctrlrun_reports::GuaranteeId;
-use ctrlrun_scenarios::internal::{Request, parse_reply};
 use ctrlrun_testbed::{fixture, peer_python};
 use serde_json::Value;
 
-use super::{faulty, in_repository, verify};
+use super::{faulty, in_repository, keeps, verify};
 
 const GENERATED: &str = "<!-- The rest is generated from the catalogue. -->\n";
 
@@ -27,6 +28,9 @@ fn the_guarantees_page_is_in_step_with_the_catalogue() {
             .unwrap();
         for scenario in ctrlrun_scenarios::catalogue().filter(|scenario| scenario.guarantee == id) {
             writeln!(wanted, "| `{}` | {} |", scenario.id, scenario.claim).unwrap();
+        }
+        for check in Check::ALL.iter().filter(|check| check.guarantee == id) {
+            writeln!(wanted, "| `{}` | {} |", check.id, check.claim).unwrap();
         }
     }
     if std::env::var_os("CTRLRUN_BLESS").is_some() {
@@ -56,16 +60,6 @@ fn the_readme_links_every_page() {
     for page in fs::read_dir(in_repository("docs")).unwrap() {
         let name = page.unwrap().file_name().into_string().unwrap();
         assert!(!name.ends_with(".md") || readme.contains(&format!("(docs/{name})")), "{name}");
-    }
-}
-
-/// Whether `new` says all that `old` does.
-fn keeps(new: &Value, old: &Value) -> bool {
-    match old {
-        Value::Object(fields) => {
-            fields.iter().all(|(name, old)| new.get(name).is_some_and(|new| keeps(new, old)))
-        }
-        other => new == other,
     }
 }
 

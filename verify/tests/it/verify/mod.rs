@@ -2,16 +2,24 @@
 
 mod command;
 mod drivers;
+mod ending;
+mod false_verdicts;
 mod faulty_stores;
 mod manual;
 mod postgres;
 mod python;
+mod release;
+mod safety;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use ctrlrun_testbed::{Postgres, fixture, peer_python};
 use serde_json::Value;
 use tempfile::TempDir;
+
+/// Its transport adopts no socket, and it has one way to answer, so these could never fail it.
+const NOT_IN_OUR_KERNEL: [&str; 2] = ["G12/foreign-socket", "G17/console"];
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
@@ -36,6 +44,27 @@ impl Verify {
     fn arg(mut self, argument: impl AsRef<std::ffi::OsStr>) -> Self {
         self.command.arg(argument);
         self
+    }
+
+    fn args(mut self, arguments: &[&str]) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    /// As the last words of another command.
+    fn under(mut self, words: &[&str]) -> Self {
+        let mut outer = Command::new(words[0]);
+        outer.args(&words[1..]).arg(self.command.get_program()).args(self.command.get_args());
+        outer.current_dir(&self.folder).env("TMPDIR", self.folder.path().join("scratch"));
+        self.command = outer;
+        self
+    }
+
+    /// A named pipe, `pipe`, on which a driver can say how far the run has got.
+    fn pipe(&self) -> std::fs::File {
+        let path = self.folder.path().join("pipe");
+        nix::unistd::mkfifo(&path, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        std::fs::OpenOptions::new().read(true).write(true).open(path).unwrap()
     }
 
     fn env(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
@@ -123,4 +152,44 @@ fn faulty(fault: &str) -> String {
     let built = Path::new(env!("CARGO_BIN_EXE_ctrlrun")).with_file_name("examples/faulty_driver");
     assert!(built.exists(), "build it with `cargo build --examples`");
     format!("'{}' {fault}", built.display())
+}
+
+/// The command of a program in `fixtures/gates`.
+fn gate(file: &str, arguments: &str) -> String {
+    format!("'{}' '{}' {arguments}", peer_python().display(), fixture("gates").join(file).display())
+}
+
+fn table(design: &str) -> String {
+    gate("table.py", design)
+}
+
+/// Our kernel, inside a wrapper that changes one thing.
+fn wrapped(change: &str) -> String {
+    gate("wrapper.py", &format!("{change} '{}' driver", env!("CARGO_BIN_EXE_ctrlrun")))
+}
+
+/// Shakes hands and opens a store properly, and then does `rest` instead of answering a call.
+fn until_first_call(rest: &str) -> String {
+    let hello = r#""protocol":1,"name":"sh","version":"1","capabilities":["sqlite","effects"]"#;
+    format!(
+        r#"while read -r line; do id=${{line#*:}}; id=${{id%%,*}}; case $line in
+             *'"op":"call"'*) echo 'last words' >&2; {rest} ;;
+             *) echo '{{"id":'$id',"ok":{{{hello}}}}}' ;;
+           esac; done"#
+    )
+}
+
+fn assert_no_schema(server: &Postgres) {
+    let left = server.sql(r"SELECT nspname FROM pg_namespace WHERE nspname LIKE 'ctrlrun\_%'");
+    assert_eq!(left.trim(), "");
+}
+
+/// Whether `new` says all that `old` does.
+fn keeps(new: &Value, old: &Value) -> bool {
+    match old {
+        Value::Object(fields) => {
+            fields.iter().all(|(name, old)| new.get(name).is_some_and(|new| keeps(new, old)))
+        }
+        other => new == other,
+    }
 }

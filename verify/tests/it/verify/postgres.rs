@@ -7,12 +7,7 @@ use ctrlrun_testbed::{Postgres, fixture};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::verify;
-
-fn assert_no_schema(server: &Postgres) {
-    let left = server.sql(r"SELECT nspname FROM pg_namespace WHERE nspname LIKE 'ctrlrun\_%'");
-    assert_eq!(left.trim(), "");
-}
+use super::{NOT_IN_OUR_KERNEL, assert_no_schema, verify};
 
 #[test]
 fn two_runs_at_once_pass_every_scenario_and_leave_nothing() {
@@ -25,7 +20,7 @@ fn two_runs_at_once_pass_every_scenario_and_leave_nothing() {
                 report.assert_exit(0);
                 assert_eq!(
                     (report.guarantees("pass").len(), report.scenarios("not_applicable")),
-                    (24, vec![])
+                    (24, NOT_IN_OUR_KERNEL.into())
                 );
             });
         }
@@ -51,9 +46,7 @@ fn a_signal_leaves_no_schema() {
         let watcher = r#"while read -r line; do case $line in *'"op":"answer"'*) echo > pipe;; esac; printf '%s\n' "$line"; done"#;
         let driver = format!("{watcher} | '{}' driver", env!("CARGO_BIN_EXE_ctrlrun"));
         let mut run = verify(&["--example", "--store-url", &server.url(), "--driver", &driver]);
-        let pipe = run.folder.path().join("pipe");
-        nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
-        let pipe = std::fs::OpenOptions::new().read(true).write(true).open(pipe).unwrap();
+        let pipe = run.pipe();
         let mut child = run.command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         assert_eq!(BufReader::new(&pipe).lines().take(6).count(), 6);
         kill(Pid::from_raw(child.id().cast_signed()), signal).unwrap();

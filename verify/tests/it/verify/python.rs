@@ -77,6 +77,7 @@ fn every_fault_is_caught(store: &str, url: &str) {
     for fault in faults().iter().filter(|fault| fault.stores.iter().any(|it| it == store)) {
         let run = python(&["--example", "--only", &fault.fails.join(","), "--store-url", url]);
         let report = run
+            .arg("--drain=0")
             .env("PYTHONPATH", fixture("faults/python"))
             .env("CTRLRUN_FAULT", &fault.name)
             .report();

@@ -1,0 +1,88 @@
+//! What a run must not leave behind.
+//!
+//! Each thing is removed when its guard is dropped. They are also listed for the whole process, so
+//! that a signal can remove them while the thread that holds the guards is stuck.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{fs, io};
+
+use nix::sys::signal::Signal;
+
+use crate::process::{lock, signal_tree};
+
+/// In the order of removal: a process could write to the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Leftover {
+    Process,
+    Folder,
+    /// The only kind whose removal waits for somebody else.
+    Schema,
+}
+
+type Removal = Arc<dyn Fn() + Send + Sync>;
+
+static LISTED: Mutex<BTreeMap<(Leftover, u64), Removal>> = Mutex::new(BTreeMap::new());
+
+/// Removes something when dropped.
+pub struct Cleanup((Leftover, u64));
+
+impl Cleanup {
+    /// `remove` may run twice, and at the same time.
+    pub fn new(kind: Leftover, remove: impl Fn() + Send + Sync + 'static) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let key = (kind, SERIAL.fetch_add(1, Ordering::Relaxed));
+        lock(&LISTED).insert(key, Arc::new(remove));
+        Self(key)
+    }
+
+    /// Kills a child, and whatever it started.
+    pub fn of_process(pid: u32) -> Self {
+        Self::new(Leftover::Process, move || signal_tree(pid, Signal::SIGKILL))
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        // It stays listed until it is gone.
+        let remove = lock(&LISTED).get(&self.0).cloned();
+        remove.inspect(|remove| remove());
+        lock(&LISTED).remove(&self.0);
+    }
+}
+
+/// Removes everything up to this kind, for a process that is about to exit.
+pub fn remove_leftovers(up_to: Leftover) {
+    let removals: Vec<_> =
+        lock(&LISTED).range(..=(up_to, u64::MAX)).map(|it| it.1.clone()).collect();
+    removals.iter().for_each(|remove| remove());
+}
+
+/// A private folder that is removed when dropped.
+pub struct ScratchFolder {
+    path: PathBuf,
+    _cleanup: Cleanup,
+}
+
+impl ScratchFolder {
+    pub fn new(prefix: &str, parent: &Path) -> io::Result<Self> {
+        let path = tempfile::TempDir::with_prefix_in(prefix, parent)?.keep();
+        let doomed = path.clone();
+        let remove = move || drop(fs::remove_dir_all(&doomed));
+        Ok(Self { path, _cleanup: Cleanup::new(Leftover::Folder, remove) })
+    }
+
+    /// Unless `TMPDIR` says where, it is in memory if the system offers that. No scenario cuts the
+    /// power, so a kernel's syncs would prove nothing here and only be waited for.
+    pub fn for_grading() -> io::Result<Self> {
+        let within = |parent: &Path| Self::new("ctrlrun-verify-", parent);
+        let in_memory = std::env::var_os("TMPDIR").is_none().then(|| within("/dev/shm".as_ref()));
+        in_memory.and_then(Result::ok).map_or_else(|| within(&std::env::temp_dir()), Ok)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}

@@ -1,0 +1,457 @@
+//! Steps in flight: sending them to workers, serving their hook calls, and recording both.
+//!
+//! Everything happens on one thread. Whenever it waits, it serves every worker.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use ctrlrun_model::internal::protocol::{
+    Capability, Hook, HookCall, Instruction, Op, Reply, Request,
+};
+use ctrlrun_model::internal::{Arrival, Asked, Event, History, Step, StepId, Worker};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::process::Process;
+use crate::remote::{Caller, Message, Remote};
+use crate::subject::{Subject, WorkerProcess};
+
+/// How often to look at something that sends no message, such as a lock or a signal's flag.
+pub const SLOW_POLL: Duration = Duration::from_millis(50);
+pub const FAST_POLL: Duration = Duration::from_micros(250);
+/// How long a worker may take to go, once it is closed or killed.
+const TIME_TO_EXIT: Duration = Duration::from_secs(2);
+
+/// What all the sandboxes of a run share.
+pub struct Shared {
+    subject: Box<dyn Subject>,
+    /// How long a worker may take over one reply.
+    patience: Duration,
+    interrupted: Arc<AtomicBool>,
+    pub(crate) capabilities: OnceLock<Vec<Capability>>,
+    timeouts: AtomicU64,
+    requests: AtomicU64,
+}
+
+impl Shared {
+    pub fn new(
+        subject: Box<dyn Subject>,
+        patience: Duration,
+        interrupted: Arc<AtomicBool>,
+    ) -> Self {
+        let (capabilities, timeouts, requests) = Default::default();
+        Self { subject, patience, interrupted, capabilities, timeouts, requests }
+    }
+
+    /// Whether the subject declared this. Before its first handshake it has declared nothing.
+    pub fn can(&self, capability: Capability) -> bool {
+        // A store that the grader can read has records, whatever its driver says.
+        let implied = capability == Capability::Records && self.can(Capability::StoreFormat);
+        implied || self.capabilities.get().is_some_and(|all| all.contains(&capability))
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    /// How often a worker has not replied in time.
+    pub fn timeouts(&self) -> u64 {
+        self.timeouts.load(Ordering::Relaxed)
+    }
+}
+
+/// Which of a step's hook calls are left unanswered until further notice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    Nothing,
+    At(Hook),
+    /// All, and the driver also calls a hook whenever it reads its clock.
+    Everything,
+}
+
+/// What the subject's clock shows.
+#[derive(Clone, Copy)]
+pub enum Clock {
+    Injected(Timestamp),
+    /// The real time, shifted by this much.
+    Real(SignedDuration),
+}
+
+impl Clock {
+    pub fn now(self) -> Timestamp {
+        match self {
+            Self::Injected(now) => now,
+            Self::Real(shift) => Timestamp::now().saturating_add(shift).unwrap_or_default(),
+        }
+    }
+}
+
+/// A step that has been sent and not yet collected.
+pub struct Pending {
+    id: StepId,
+    pub step: Step,
+    pub hold: Hold,
+    held: Vec<(Hook, Caller)>,
+    pub reply: Option<Reply>,
+    pub has_executed: bool,
+    /// How many messages it has caused.
+    pub progress: usize,
+    sent: Instant,
+    /// Its process, once another has taken that worker's place.
+    left_waiting: Option<Box<dyn WorkerProcess>>,
+}
+
+impl Pending {
+    /// Whether it will do nothing more until it is let go.
+    pub fn rests(&self) -> bool {
+        self.reply.is_some() || self.is_held()
+    }
+
+    pub fn is_held(&self) -> bool {
+        !self.held.is_empty()
+    }
+}
+
+struct Slot {
+    process: Box<dyn WorkerProcess>,
+    /// Whether its kernel was built from the current settings and store.
+    is_open: bool,
+}
+
+pub struct Dispatcher {
+    pub shared: Arc<Shared>,
+    pub clock: Clock,
+    pub lease: SignedDuration,
+    pub history: History,
+    /// The longest that a call with no rival has taken to reach the remote.
+    pub slowest: Duration,
+    slots: Vec<Option<Slot>>,
+    /// Workers that were closed. What they still do counts.
+    closed: Vec<Box<dyn WorkerProcess>>,
+    pending: Vec<Pending>,
+    /// Arrivals for no call of the history that was being recorded when they came.
+    pub strays: Vec<Arrival>,
+    last_reply: Instant,
+    awaits_marker: bool,
+    remote: Remote,
+}
+
+/// Setting a worker up and reading its records are the grader's business, and no part of a history.
+fn is_recorded(op: &Op) -> bool {
+    !matches!(op, Op::Hello { .. } | Op::Open(_) | Op::Read {})
+}
+
+impl Dispatcher {
+    pub fn new(shared: Arc<Shared>) -> Result<Self> {
+        Ok(Self {
+            shared,
+            clock: Clock::Real(SignedDuration::ZERO),
+            lease: SignedDuration::ZERO,
+            history: History::default(),
+            slowest: Duration::ZERO,
+            slots: Vec::new(),
+            closed: Vec::new(),
+            pending: Vec::new(),
+            strays: Vec::new(),
+            last_reply: Instant::now(),
+            awaits_marker: false,
+            remote: Remote::start()?,
+        })
+    }
+
+    pub fn remote_address(&self) -> String {
+        self.remote.address.to_string()
+    }
+
+    pub fn record(&mut self, event: Event) {
+        self.history.events.push(event);
+    }
+
+    fn slot(&mut self, worker: Worker) -> &mut Option<Slot> {
+        if self.slots.len() <= worker.0 {
+            self.slots.resize_with(worker.0 + 1, || None);
+        }
+        &mut self.slots[worker.0]
+    }
+
+    /// Gives a worker a process if it has none, and says whether it did.
+    pub fn start_worker(&mut self, worker: Worker) -> Result<bool> {
+        if self.slot(worker).is_some() {
+            return Ok(false);
+        }
+        let process = self.shared.subject.start_worker();
+        let process = process.map_err(|why| Error::failed(format!("no driver started: {why}")))?;
+        *self.slot(worker) = Some(Slot { process, is_open: false });
+        Ok(true)
+    }
+
+    pub fn is_open(&mut self, worker: Worker) -> bool {
+        self.slot(worker).as_ref().is_some_and(|slot| slot.is_open)
+    }
+
+    pub fn mark_open(&mut self, worker: Worker) {
+        self.slot(worker).iter_mut().for_each(|slot| slot.is_open = true);
+    }
+
+    /// Has each worker build a new kernel when it is next used.
+    pub fn outdate_kernels(&mut self) {
+        self.slots.iter_mut().flatten().for_each(|slot| slot.is_open = false);
+    }
+
+    pub fn process(&mut self, worker: Worker) -> Option<&mut Process> {
+        self.slot(worker).as_mut().map(|slot| slot.process.process())
+    }
+
+    pub fn is_busy(&self, worker: Worker) -> bool {
+        self.pending.iter().any(|it| it.step.worker == worker && it.left_waiting.is_none())
+    }
+
+    pub fn send(&mut self, step: Step, hold: Hold) -> Result<StepId> {
+        let request = Request {
+            id: self.shared.requests.fetch_add(1, Ordering::Relaxed) + 1,
+            now: if let Clock::Injected(now) = self.clock { Some(now) } else { None },
+            step: hold == Hold::Everything && self.shared.can(Capability::Step),
+            op: step.op.clone(),
+        };
+        let (id, at, mailbox) = (StepId(request.id), self.clock.now(), self.remote.mailbox.clone());
+        let slot = self.slot(step.worker).as_mut().expect("the worker was made ready");
+        slot.process.send(&request, &mailbox)?;
+        if is_recorded(&step.op) {
+            let asked = Asked { id, at, lease: self.lease, step: step.clone() };
+            self.record(Event::Asked(Box::new(asked)));
+        }
+        self.pending.push(Pending {
+            id,
+            step,
+            hold,
+            held: Vec::new(),
+            reply: None,
+            has_executed: false,
+            progress: 0,
+            sent: Instant::now(),
+            left_waiting: None,
+        });
+        Ok(id)
+    }
+
+    fn position(&self, id: StepId) -> Option<usize> {
+        self.pending.iter().position(|it| it.id == id)
+    }
+
+    pub fn pending(&mut self, id: StepId) -> &mut Pending {
+        let at = self.position(id).expect("each step is collected once");
+        &mut self.pending[at]
+    }
+
+    /// Answers the hook calls at which a step is held, and holds it at others from now on.
+    pub fn let_go(&mut self, id: StepId, next: Hold) {
+        let pending = self.pending(id);
+        pending.hold = next;
+        for (hook, caller) in std::mem::take(&mut pending.held) {
+            self.answer(id, hook, caller);
+        }
+    }
+
+    /// Takes the reply of a step that has one.
+    pub fn collect(&mut self, id: StepId) -> Option<Reply> {
+        let reply = self.pending(id).reply.take()?;
+        self.pending.retain(|it| it.id != id);
+        Some(reply)
+    }
+
+    /// Stops waiting for a step, and frees its worker's place. The step is still served.
+    pub fn leave_waiting(&mut self, id: StepId) {
+        self.record(Event::LeftWaiting(id));
+        let worker = self.pending(id).step.worker;
+        self.pending(id).left_waiting = self.slot(worker).take().map(|slot| slot.process);
+    }
+
+    /// Ends every step. Those that were left waiting get this long to see how their rival ended.
+    pub fn abandon_steps(&mut self, last_chance: Duration) -> Result {
+        let served = self.serve_for(last_chance, SLOW_POLL, |it| {
+            it.pending.iter().all(|step| step.left_waiting.is_none() || step.reply.is_some())
+        });
+        for pending in std::mem::take(&mut self.pending) {
+            // A driver in the middle of a request is of no further use.
+            match (pending.left_waiting, pending.reply) {
+                (None, None) => *self.slot(pending.step.worker) = None,
+                (Some(process), Some(_)) => self.close(process),
+                _ => {}
+            }
+        }
+        served.map(drop)
+    }
+
+    /// SIGKILL, wherever the worker is.
+    pub fn kill(&mut self, worker: Worker) -> Result {
+        self.record(Event::Killed(worker));
+        *self.slot(worker) = None;
+        let its = |it: &mut Pending| it.step.worker == worker && it.left_waiting.is_none();
+        let mut callers = self.pending.extract_if(.., its).flat_map(|it| it.held);
+        if callers.all(|(_, mut caller)| caller.goes_within(TIME_TO_EXIT)) {
+            return Ok(());
+        }
+        Err(Error::Unsupported(
+            "the driver outlived SIGKILL, as one behind a relay does, so nothing crashed".into(),
+        ))
+    }
+
+    fn close(&mut self, mut process: Box<dyn WorkerProcess>) {
+        process.close();
+        self.closed.push(process);
+    }
+
+    /// Closes all but the first few workers.
+    pub fn close_workers(&mut self, kept: usize) {
+        self.closed.retain_mut(|it| !it.process().has_ended());
+        let surplus = self.slots.split_off(kept.min(self.slots.len()));
+        surplus.into_iter().flatten().for_each(|slot| self.close(slot.process));
+    }
+
+    /// Serves until `quiet` has passed since the last reply and then until every worker has exited.
+    pub fn drain(&mut self, quiet: Duration) -> Result {
+        self.serve_for(quiet.saturating_sub(self.last_reply.elapsed()), SLOW_POLL, |_| false)?;
+        self.close_workers(0);
+        self.serve_for(TIME_TO_EXIT, 4 * FAST_POLL, |it| {
+            it.closed.iter_mut().all(|worker| worker.process().has_ended())
+        })?;
+        self.closed.clear();
+        self.remote.send_marker()?;
+        self.awaits_marker = true;
+        self.serve_for(self.shared.patience, SLOW_POLL, |it| !it.awaits_marker).map(drop)
+    }
+
+    /// Serves every worker until `done`, or for this long. Says whether it is done.
+    pub fn serve_for(
+        &mut self,
+        limit: Duration,
+        poll: Duration,
+        mut done: impl FnMut(&mut Self) -> bool,
+    ) -> Result<bool> {
+        self.serve(limit, poll, |it, _| Ok(done(it)))
+    }
+
+    /// Serves every worker until `done`, which is told whether the last poll passed in silence. The
+    /// worker of this step is blamed if that takes too long.
+    pub fn until(
+        &mut self,
+        id: StepId,
+        poll: Duration,
+        done: impl FnMut(&mut Self, bool) -> Result<bool>,
+    ) -> Result {
+        if self.serve(self.shared.patience, poll, done)? {
+            return Ok(());
+        }
+        self.shared.timeouts.fetch_add(1, Ordering::Relaxed);
+        let seconds = self.shared.patience.as_secs_f32();
+        Err(self.dismiss(id, &format!("gave no reply within {seconds} s")))
+    }
+
+    pub fn until_rest(&mut self, id: StepId) -> Result {
+        self.until(id, SLOW_POLL, |it, _| Ok(it.pending(id).rests()))
+    }
+
+    fn serve(
+        &mut self,
+        limit: Duration,
+        poll: Duration,
+        mut done: impl FnMut(&mut Self, bool) -> Result<bool>,
+    ) -> Result<bool> {
+        let (began, mut silent) = (Instant::now(), false);
+        loop {
+            if self.shared.interrupted.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted);
+            }
+            if done(self, silent)? {
+                return Ok(true);
+            }
+            let Some(left) = limit.checked_sub(began.elapsed()) else { return Ok(false) };
+            let message = self.remote.messages.recv_timeout(poll.min(left)).ok();
+            silent = message.is_none();
+            message.map_or(Ok(()), |message| self.take_in(message))?;
+        }
+    }
+
+    fn dismiss(&mut self, id: StepId, what: &str) -> Error {
+        let (worker, left) = (self.pending(id).step.worker, self.pending(id).left_waiting.take());
+        self.pending.retain(|it| it.id != id);
+        let process = left.or_else(|| Some(self.slot(worker).take()?.process));
+        Error::Failed(
+            process.map(|mut it| it.process().kill_and_describe(what)).unwrap_or_default(),
+        )
+    }
+
+    fn take_in(&mut self, message: Message) -> Result {
+        match message {
+            Message::Hook(call, caller) => self.take_hook_call(call, caller),
+            // It is from a worker that was killed.
+            Message::Reply(id, _) if self.position(id).is_none() => {}
+            Message::Reply(id, Err(breach)) => return Err(self.dismiss(id, &breach)),
+            Message::Reply(id, Ok(reply)) => {
+                if is_recorded(&self.pending(id).step.op) {
+                    self.record(Event::Replied(id, reply.clone()));
+                }
+                self.last_reply = Instant::now();
+                let pending = self.pending(id);
+                (pending.reply, pending.progress) = (Some(reply), pending.progress + 1);
+            }
+            Message::Garbled(why) => {
+                return Err(Error::failed(format!(
+                    "the remote got a line that is no hook call: {why}"
+                )));
+            }
+            Message::Marker => self.awaits_marker = false,
+        }
+        Ok(())
+    }
+
+    fn take_hook_call(&mut self, call: HookCall, caller: Caller) {
+        let HookCall { id, hook, arguments, tokens, approval } = call;
+        let id = StepId(id);
+        if hook == Hook::Execute {
+            let arrival = Arrival { step: id, at: self.clock.now(), arguments, tokens };
+            if !self.history.step(id).is_some_and(|asked| asked.step.executes()) {
+                self.strays.push(arrival);
+                return caller.tell(&Instruction::Return(Value::Null));
+            }
+            self.record(Event::Arrived(arrival));
+        }
+        if let Some(approval) = approval.filter(|_| hook == Hook::Wait) {
+            self.record(Event::AwaitsApproval(id, approval));
+        }
+        if let Some(at) = self.position(id) {
+            let is_alone = self.pending.len() == 1;
+            let pending = &mut self.pending[at];
+            pending.progress += 1;
+            if hook == Hook::Execute
+                && is_alone
+                && pending.progress == 1
+                && pending.left_waiting.is_none()
+            {
+                self.slowest = self.slowest.max(pending.sent.elapsed());
+            }
+            pending.has_executed |= hook == Hook::Execute;
+            if [Hold::At(hook), Hold::Everything].contains(&pending.hold) {
+                return pending.held.push((hook, caller));
+            }
+        }
+        self.answer(id, hook, caller);
+    }
+
+    /// Tells a hook what its step says. That of a step which has ended is served like any other.
+    fn answer(&mut self, id: StepId, hook: Hook, caller: Caller) {
+        let pending = self.pending.iter().find(|it| it.id == id).map(|it| &it.step);
+        let Some(step) = pending.or_else(|| Some(&self.history.step(id)?.step)) else { return };
+        if hook == Hook::Execute {
+            step.remote.instruction().inspect(|instruction| caller.tell(instruction));
+            return self.record(Event::RemoteAnswered(id));
+        }
+        let instruction = step.provided(hook).cloned().unwrap_or(Instruction::Return(Value::Null));
+        caller.tell(&instruction);
+        if hook != Hook::Clock {
+            self.record(Event::ProviderAnswered(id, hook, instruction));
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! What makes things happen when ctrlrun attacks a gate: the subject's processes, the remote that
+//! they call, the wire to their store, and scratch stores.
+//!
+//! It records what happens as a history, and judges nothing. Every wait has a deadline.
+
+#![allow(missing_docs, reason = "every item is internal")]
+
+mod cleanup;
+mod dispatcher;
+mod driver;
+mod error;
+mod http_server;
+mod process;
+mod remote;
+mod sandbox;
+mod store;
+mod subject;
+mod wire;
+
+/// What only the sibling crates use. No release promises any of it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cleanup::{Cleanup, Leftover, ScratchFolder, remove_leftovers};
+    pub use crate::dispatcher::{Hold, Shared};
+    pub use crate::driver::DriverCommand;
+    pub use crate::error::Error;
+    pub use crate::http_server::{HttpServer, Treats};
+    pub use crate::process::lock;
+    pub use crate::sandbox::{APPROVAL_TTL, LEASE, Sandbox, Settings};
+    pub use crate::store::postgres::{Postgres, Server};
+    pub use crate::store::sqlite::Sqlite;
+    pub use crate::store::{Backend, Pick, ScratchStore, Span, StoreFeature, Table, Window};
+    pub use crate::subject::Subject;
+    pub use crate::wire::postgres::frames::{Commits, Frame};
+}

@@ -1,0 +1,119 @@
+//! A child process and all that it starts: signals, its last words, and its end.
+
+mod activity;
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::sync::mpsc::{self, Sender, TryRecvError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+
+pub use activity::{Activity, activity, has_open};
+
+use crate::cleanup::Cleanup;
+
+/// How much of its stderr is kept, and how much of that is quoted.
+const TAIL_BYTES: usize = 8192;
+const TAIL_LINES: usize = 12;
+
+/// Dropping it kills it, and whatever it started.
+pub struct Process {
+    child: Child,
+    cleanup: Option<Cleanup>,
+    stderr: Arc<Mutex<VecDeque<u8>>>,
+    stderr_closed: mpsc::Receiver<()>,
+}
+
+/// A poisoned lock here guards plain data that is whole after every statement.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Signals a child's process group, and those of its descendants that have left the group.
+pub fn signal_tree(pid: u32, signal: Signal) {
+    let tree = activity::tree(pid);
+    // Either fails only for what has gone already, or is not ours to signal.
+    let _ = killpg(Pid::from_raw(pid.cast_signed()), signal);
+    for pid in tree {
+        let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+    }
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            // A group of its own lets one signal reach a wrapper script and what it runs.
+            .process_group(0)
+            .spawn()?;
+        let (Some(stdin), Some(stdout), Some(errors)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            unreachable!("all three were asked for as pipes")
+        };
+        let (closing, stderr_closed) = mpsc::channel();
+        let (stderr, cleanup) = (Arc::default(), Some(Cleanup::of_process(child.id())));
+        let tail = Arc::clone(&stderr);
+        // Made first, so that its drop ends the child if the thread cannot be started.
+        let process = Self { child, cleanup, stderr, stderr_closed };
+        thread::Builder::new().spawn(move || keep_tail(errors, &tail, closing))?;
+        Ok((process, stdin, stdout))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        signal_tree(self.child.id(), signal);
+    }
+
+    /// Its id, and those of its descendants.
+    pub fn tree(&self) -> Vec<u32> {
+        activity::tree(self.child.id())
+    }
+
+    /// Whether it has exited, and so has everything that shared its stderr.
+    pub fn has_ended(&mut self) -> bool {
+        self.stderr_closed.try_recv() == Err(TryRecvError::Disconnected)
+            && self.child.try_wait().is_ok_and(|status| status.is_some())
+    }
+
+    /// Ends the driver and describes what it did wrong, with its last words.
+    pub fn kill_and_describe(&mut self, what: &str) -> String {
+        // One that closed stdout is usually on its way out, and its own exit status says more.
+        let _ = self.stderr_closed.recv_timeout(Duration::from_millis(20));
+        self.signal(Signal::SIGKILL);
+        let code = self.child.wait().ok().and_then(|status| status.code());
+        let _ = self.stderr_closed.recv_timeout(Duration::from_secs(1));
+        let status = code.map(|code| format!(" (exit code {code})")).unwrap_or_default();
+        let tail = String::from_utf8_lossy(lock(&self.stderr).make_contiguous()).into_owned();
+        let lines: Vec<_> = tail.lines().filter(|line| !line.trim().is_empty()).collect();
+        match &lines[lines.len().saturating_sub(TAIL_LINES)..] {
+            [] => format!("the driver {what}{status}; it wrote nothing to stderr"),
+            last => format!("the driver {what}{status}; its stderr ends:\n{}", last.join("\n")),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // It is killed before it is waited for, while its id is still its own.
+        self.cleanup = None;
+        let _ = self.child.wait();
+    }
+}
+
+fn keep_tail(mut stderr: impl Read, tail: &Mutex<VecDeque<u8>>, _closing: Sender<()>) {
+    let mut chunk = [0; 4096];
+    while let Ok(length @ 1..) = stderr.read(&mut chunk) {
+        let mut tail = lock(tail);
+        tail.extend(&chunk[..length]);
+        let excess = tail.len().saturating_sub(TAIL_BYTES);
+        tail.drain(..excess);
+    }
+}

@@ -1,0 +1,398 @@
+//! A sandbox: the subject's workers, with a store and a remote of their own.
+//!
+//! It plays one scenario at a time, and is kept for the next, since starting a worker can be slow.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ctrlrun_model::internal::protocol::{
+    Capability, Hello, Hook, Identity, Instruction, Kind, Op, Open, PolicyFiles, Records, Reply,
+    VERSION,
+};
+use ctrlrun_model::internal::{
+    Arrival, Change, Event, History, Origin, Release, Step, StepId, Tear, Worker,
+};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::dispatcher::{Clock, Dispatcher, FAST_POLL, Hold, SLOW_POLL, Shared};
+use crate::error::{Error, Result};
+use crate::store::{Backend, Format, ScratchStore, Table, Window};
+use crate::wire::Wire;
+
+pub const LEASE: SignedDuration = SignedDuration::from_mins(5);
+pub const APPROVAL_TTL: SignedDuration = SignedDuration::from_mins(15);
+/// The workers that outlive a scenario. Few use more.
+const KEPT_WORKERS: usize = 2;
+/// A step that is silent for this long, and for many times the slowest call, is waiting.
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+
+/// How kernels are built.
+#[derive(Clone)]
+pub struct Settings {
+    pub files: PolicyFiles,
+    pub environment: String,
+    pub identity: Option<Identity>,
+    pub verifies_approvers: bool,
+    requires_approved_policy: bool,
+    is_wired: bool,
+}
+
+impl Settings {
+    pub fn new(files: PolicyFiles, environment: &str) -> Self {
+        Self {
+            files,
+            environment: environment.into(),
+            identity: None,
+            verifies_approvers: false,
+            requires_approved_policy: false,
+            is_wired: false,
+        }
+    }
+}
+
+pub struct Sandbox {
+    // Declared first, so that the workers are killed before their store is removed.
+    dispatcher: Dispatcher,
+    wire: Option<Box<dyn Wire>>,
+    store: Box<dyn ScratchStore>,
+    settings: Settings,
+    /// Whether a kernel has opened the store since it was emptied.
+    is_used: bool,
+}
+
+impl Sandbox {
+    pub fn new(shared: Arc<Shared>, backend: &dyn Backend, settings: Settings) -> Result<Self> {
+        let (dispatcher, store) = (Dispatcher::new(shared)?, backend.create()?);
+        Ok(Self { dispatcher, wire: None, store, settings, is_used: false })
+    }
+
+    pub fn shared(&self) -> &Shared {
+        &self.dispatcher.shared
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn store(&mut self) -> &mut dyn ScratchStore {
+        &mut *self.store
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.is_used
+    }
+
+    pub fn history(&self) -> &History {
+        &self.dispatcher.history
+    }
+
+    /// Records something that was done to the subject by other means.
+    pub fn record(&mut self, event: Event) {
+        self.dispatcher.record(event);
+    }
+
+    /// Starts a history, on an empty store. A subject with a real clock is never told the time.
+    pub fn begin(&mut self, origin: Option<Origin>, settings: Settings, now: Timestamp) -> Result {
+        let is_real = self.shared().can(Capability::RealClock);
+        self.dispatcher.clock =
+            if is_real { Clock::Real(SignedDuration::ZERO) } else { Clock::Injected(now) };
+        (self.settings, self.dispatcher.lease) = (settings, LEASE);
+        self.dispatcher.history = History { origin, events: Vec::new() };
+        self.wipe()
+    }
+
+    /// Ends every step that is still in flight, and every hold.
+    pub fn settle(&mut self) -> Result {
+        let abandoned = self.dispatcher.abandon_steps(2 * self.wait_that_shows());
+        self.store.release(&mut self.dispatcher).and(abandoned)
+    }
+
+    /// Ends the history. An arrival that comes later is a stray.
+    pub fn end(&mut self) -> History {
+        self.dispatcher.close_workers(KEPT_WORKERS);
+        std::mem::take(&mut self.dispatcher.history)
+    }
+
+    /// Ends the workers, once they have been quiet for this long, and takes in all that they did.
+    pub fn drain(&mut self, quiet: Duration) -> Result {
+        self.dispatcher.drain(quiet)
+    }
+
+    /// The arrivals that came after their history had ended.
+    pub fn take_strays(&mut self) -> Vec<Arrival> {
+        std::mem::take(&mut self.dispatcher.strays)
+    }
+
+    pub fn empty_store(&mut self) -> Result {
+        if self.is_used {
+            self.settle()?;
+            self.wipe()?;
+            self.record(Event::StoreEmptied);
+        }
+        Ok(())
+    }
+
+    fn wipe(&mut self) -> Result {
+        let is_shared = self.shared().can(Capability::StoreFormat);
+        self.dispatcher.outdate_kernels();
+        self.is_used = false;
+        self.store.empty(if is_shared { Format::Shared } else { Format::Private })
+    }
+
+    pub fn configure(&mut self, change: Change) -> Result {
+        let settings = &mut self.settings;
+        match change.clone() {
+            Change::Restart => {}
+            Change::Policy { files, .. } => settings.files = files,
+            Change::Environment(name) => settings.environment = name,
+            Change::Identity(identity) => settings.identity = Some(identity),
+            Change::VerifiesApprovers(on) => settings.verifies_approvers = on,
+            Change::RequiresApprovedPolicy(on) => settings.requires_approved_policy = on,
+            Change::Lease(lease) => self.dispatcher.lease = lease,
+            Change::RealClock(shift) => self.dispatcher.clock = Clock::Real(shift),
+            Change::Wired => {
+                settings.is_wired = true;
+                self.wire = Some(self.wire.take().map_or_else(|| self.store.wire(), Ok)?);
+            }
+        }
+        self.dispatcher.outdate_kernels();
+        self.record(Event::Configured(change));
+        Ok(())
+    }
+
+    /// What the subject's clock shows.
+    pub fn now(&self) -> Timestamp {
+        self.dispatcher.clock.now()
+    }
+
+    pub fn lease(&self) -> SignedDuration {
+        self.dispatcher.lease
+    }
+
+    pub fn has_injected_clock(&self) -> bool {
+        matches!(self.dispatcher.clock, Clock::Injected(_))
+    }
+
+    pub fn set_clock(&mut self, now: Timestamp) -> Result {
+        if !self.has_injected_clock() {
+            return Err(Error::Unsupported(
+                "it moves the clock, and the driver declares `real_clock`".into(),
+            ));
+        }
+        if now != self.now() {
+            self.dispatcher.clock = Clock::Injected(now);
+            self.record(Event::ClockSet(now));
+        }
+        Ok(())
+    }
+
+    /// Lets real time pass.
+    pub fn wait(&mut self, time: SignedDuration) -> Result {
+        self.record(Event::Waited(time));
+        self.dispatcher.serve_for(time.unsigned_abs(), SLOW_POLL, |_| false).map(drop)
+    }
+
+    /// Starts the first worker, and keeps what it declares for the whole run.
+    pub fn shake_hands(&mut self) -> Result<Hello> {
+        self.dispatcher.start_worker(Worker::FIRST)?;
+        let id = self.send_hello(Worker::FIRST)?;
+        let hello = self.read_hello(id)?;
+        self.shared().capabilities.get_or_init(|| hello.capabilities.clone());
+        Ok(hello)
+    }
+
+    fn send_hello(&mut self, worker: Worker) -> Result<StepId> {
+        self.dispatcher.send(Step::new(Op::Hello { protocol: VERSION }).on(worker), Hold::Nothing)
+    }
+
+    fn read_hello(&mut self, id: StepId) -> Result<Hello> {
+        let refused = |why| Error::failed(format!("the driver's handshake failed: {why}"));
+        let reply = self.finish(id)?.map_err(|problem| refused(problem.message))?;
+        let hello: Hello =
+            serde_json::from_value(reply.into()).map_err(|why| refused(why.to_string()))?;
+        if hello.protocol != VERSION {
+            return Err(refused(format!("it speaks protocol {}, not {VERSION}", hello.protocol)));
+        }
+        Ok(hello)
+    }
+
+    /// Has each of these workers build its kernel, if it has none. They start side by side.
+    pub fn ready(&mut self, workers: &[Worker]) -> Result {
+        let mut greetings = Vec::new();
+        for &worker in workers {
+            if self.dispatcher.start_worker(worker)? {
+                greetings.push(self.send_hello(worker)?);
+            }
+        }
+        greetings.into_iter().try_for_each(|id| self.read_hello(id).map(drop))?;
+        for &worker in workers {
+            if !self.dispatcher.is_open(worker) {
+                self.open(worker)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, worker: Worker) -> Result {
+        let settings = self.settings.clone();
+        let wire = self.wire.as_ref().filter(|_| settings.is_wired && worker == Worker::SECOND);
+        let open = Open {
+            store: wire.map_or_else(|| self.store.url(), |wire| wire.url().into()),
+            files: settings.files,
+            environment: settings.environment,
+            remote: self.dispatcher.remote_address(),
+            lease_seconds: self.lease().as_secs() as u32,
+            approval_ttl_seconds: APPROVAL_TTL.as_secs() as u32,
+            clock_offset_us: match self.dispatcher.clock {
+                Clock::Injected(_) => 0,
+                Clock::Real(shift) => shift.as_micros() as i64,
+            },
+            identity: settings.identity,
+            approver_identity: settings.verifies_approvers,
+            require_approved_policy: settings.requires_approved_policy,
+        };
+        self.is_used = true;
+        let id =
+            self.dispatcher.send(Step::new(Op::Open(Box::new(open))).on(worker), Hold::Nothing)?;
+        self.finish(id)?.map_err(|problem| match problem.kind {
+            Kind::PolicyError => Error::Unsupported(format!(
+                "the deployment cannot load the policy: {}",
+                problem.message
+            )),
+            _ => Error::failed(format!("the driver could not open the store: {}", problem.message)),
+        })?;
+        self.dispatcher.mark_open(worker);
+        Ok(())
+    }
+
+    /// The records of a store in the subject's own format, as its driver gives them.
+    pub fn read_records(&mut self) -> Result<Records> {
+        let idle = (0..).map(Worker).find(|worker| !self.dispatcher.is_busy(*worker));
+        let id =
+            self.start(Step::new(Op::Read {}).on(idle.unwrap_or(Worker::FIRST)), Hold::Nothing)?;
+        let unread = |why| Error::failed(format!("the driver could not read its records: {why}"));
+        let reply = self.finish(id)?.map_err(|problem| unread(problem.message))?;
+        serde_json::from_value(reply.into()).map_err(|why| unread(why.to_string()))
+    }
+
+    pub fn start(&mut self, step: Step, hold: Hold) -> Result<StepId> {
+        self.ready(&[step.worker])?;
+        self.dispatcher.send(step, hold)
+    }
+
+    /// Waits until the step has replied or is held at a hook, or else until `limit`. Says which.
+    pub fn until_rest(&mut self, id: StepId, limit: Option<Instant>) -> Result<bool> {
+        let store = &mut self.store;
+        let poll = if store.may_block() { 4 * FAST_POLL } else { SLOW_POLL };
+        self.dispatcher.until(id, poll, |dispatcher, silent| {
+            if silent {
+                store.unblock(dispatcher)?;
+            }
+            Ok(dispatcher.pending(id).rests() || limit.is_some_and(|it| Instant::now() > it))
+        })?;
+        Ok(self.dispatcher.pending(id).rests())
+    }
+
+    /// How long a step has to be silent to show that it waits for something.
+    pub fn wait_that_shows(&self) -> Duration {
+        SHORTEST_WAIT.max(10 * self.dispatcher.slowest).min(self.shared().patience() / 2)
+    }
+
+    pub fn is_held(&mut self, id: StepId) -> bool {
+        self.dispatcher.pending(id).is_held()
+    }
+
+    pub fn let_go(&mut self, id: StepId, next: Hold) {
+        self.dispatcher.let_go(id, next);
+    }
+
+    /// Changes what a provider of a step in flight answers from now on.
+    pub fn change_provider(&mut self, id: StepId, hook: Hook, instruction: Instruction) {
+        self.record(Event::ProviderChanged(id, hook, instruction.clone()));
+        self.dispatcher.pending(id).step.providers.insert(0, (hook, instruction));
+    }
+
+    /// Lets a step run to its end.
+    pub fn finish(&mut self, id: StepId) -> Result<Reply> {
+        self.let_go(id, Hold::Nothing);
+        self.until_rest(id, None)?;
+        match self.dispatcher.collect(id).expect("a step that is not held rests only at its reply")
+        {
+            Err(problem) if problem.kind == Kind::Unsupported => Err(Error::Unsupported(format!(
+                "the driver does not support a step: {}",
+                problem.message
+            ))),
+            reply => Ok(reply),
+        }
+    }
+
+    /// Stops waiting for a step. Whatever it does later is recorded.
+    pub fn leave_waiting(&mut self, id: StepId) {
+        self.dispatcher.leave_waiting(id);
+    }
+
+    /// Starts a step, and holds it in the window if it gets there. Says whether it is held.
+    pub fn hold(&mut self, window: Window, racer: Step) -> Result<(StepId, bool)> {
+        self.ready(&[Worker::FIRST, racer.worker])?;
+        let (id, is_held) = self.store.hold(&mut self.dispatcher, window, racer)?;
+        if is_held {
+            self.record(Event::Held(id, window.index + 1));
+        }
+        Ok((id, is_held))
+    }
+
+    /// Lets the held racer write.
+    pub fn release(&mut self, racer: StepId) -> Result {
+        self.record(Event::Released(racer, Release::AsPlanned));
+        self.store.release(&mut self.dispatcher)
+    }
+
+    /// SIGKILL, wherever the worker is.
+    pub fn kill(&mut self, worker: Worker) -> Result {
+        self.dispatcher.kill(worker)?;
+        self.store.release(&mut self.dispatcher)
+    }
+
+    fn wire(&self) -> Result<&dyn Wire> {
+        self.wire.as_deref().ok_or_else(|| Error::failed("the store is not behind the wire"))
+    }
+
+    /// Counts the second worker's COMMITs from here on, and tears at the one given.
+    pub fn arm_wire(&mut self, tear: Option<Tear>) -> Result {
+        self.ready(&[Worker::SECOND])?;
+        self.wire()?.arm(tear);
+        tear.into_iter().for_each(|tear| self.record(Event::TearPlanned(tear)));
+        Ok(())
+    }
+
+    /// Says how many COMMITs there were.
+    pub fn disarm_wire(&mut self) -> Result<usize> {
+        Ok(self.wire()?.disarm())
+    }
+
+    /// Ends the second worker's connections to the store.
+    pub fn sever(&mut self) -> Result {
+        self.record(Event::Severed(Worker::SECOND));
+        match self.wire()?.sever() {
+            0 => Err(Error::failed("the driver had no connection to end")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs statements behind the subject's back. `what` is what the history says of them.
+    pub fn edit_store(&mut self, statements: &str, what: String) -> Result {
+        self.record(Event::StoreEdited(what));
+        self.store.edit(statements)
+    }
+
+    pub fn refuse_writes(&mut self, table: Table) -> Result {
+        self.ready(&[Worker::FIRST])?;
+        self.record(Event::WritesRefused(table.name().into()));
+        self.store.refuse_writes(table)
+    }
+
+    pub fn accept_writes(&mut self) -> Result {
+        self.record(Event::WritesAccepted);
+        self.store.accept_writes()
+    }
+}

@@ -1,0 +1,188 @@
+//! Scratch stores: made for a run, emptied between scenarios, and gone when it ends.
+//!
+//! The subject creates the tables, so that its own schema is what gets graded. The grader reads and
+//! edits rows only where the subject declares the shared store format.
+
+pub mod postgres;
+pub mod sqlite;
+
+use ctrlrun_model::internal::protocol::Capability;
+use ctrlrun_model::internal::{Step, StepId};
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use crate::dispatcher::Dispatcher;
+use crate::error::{Error, Result};
+use crate::wire::Wire;
+
+/// Where a run makes its stores.
+pub trait Backend: Send + Sync {
+    /// What a subject declares if it can open such a store.
+    fn capability(&self) -> Capability;
+
+    /// What the subject must declare for this feature, or why these stores do not have it.
+    fn requires(&self, feature: StoreFeature) -> std::result::Result<&[Capability], &str>;
+
+    /// How many sandboxes are worth having at once.
+    fn usual_sandboxes(&self) -> usize;
+
+    /// How many sandboxes, and how many workers besides theirs, there are connections for.
+    fn has_room_for(&self, _sandboxes: usize, _extra_workers: usize) -> bool {
+        true
+    }
+
+    fn create(&self) -> Result<Box<dyn ScratchStore>>;
+
+    /// A text that may quote a store's URL, with the password taken out.
+    fn redact(&self, text: &str) -> String {
+        text.into()
+    }
+}
+
+/// Something that a scenario needs of a store, beyond holding records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StoreFeature {
+    /// A racer can be held between its reads and a write.
+    ForcedRace,
+    TornConnection,
+    OwnClock,
+}
+
+/// One sandbox's store.
+pub trait ScratchStore: Send {
+    fn url(&self) -> String;
+
+    /// Makes it a store with no records.
+    fn empty(&mut self, format: Format) -> Result;
+
+    /// Fails if the disk or the server is in trouble, which a subject is not to blame for.
+    fn check_health(&mut self) -> Result;
+
+    /// Rows of a table, each as an object of its columns. `clauses` follow the table's name.
+    fn select(&mut self, table: Table, clauses: &str) -> Result<Vec<Value>>;
+
+    /// Runs statements behind the subject's back. Text goes in through [`ScratchStore::literal`].
+    fn edit(&mut self, statements: &str) -> Result;
+
+    /// An SQL expression for a text, in hex so that no text can be read as SQL.
+    fn literal(&self, text: &str) -> String;
+
+    /// Makes every insert and update of a table fail, until [`ScratchStore::accept_writes`].
+    fn refuse_writes(&mut self, table: Table) -> Result;
+
+    fn accept_writes(&mut self) -> Result;
+
+    /// Sends a step, and holds it in the window if it gets there. Says whether it is held.
+    fn hold(&mut self, via: &mut Dispatcher, window: Window, racer: Step)
+    -> Result<(StepId, bool)>;
+
+    /// Ends the hold, if there is one.
+    fn release(&mut self, via: &mut Dispatcher) -> Result;
+
+    /// Whether a held step may have locks that another waits for.
+    fn may_block(&self) -> bool {
+        false
+    }
+
+    /// Lets a held step go on if another waits for its locks.
+    fn unblock(&mut self, _via: &mut Dispatcher) -> Result {
+        Ok(())
+    }
+
+    /// A way to this store that can be torn.
+    fn wire(&self) -> Result<Box<dyn Wire>> {
+        Err(Error::Unsupported("this store has no connection to tear".into()))
+    }
+
+    /// How far the store's clock is ahead of this host's, and the most that this can be off by.
+    fn clock_lead(&mut self) -> Result<(SignedDuration, SignedDuration)> {
+        Err(Error::Unsupported("this store has no clock".into()))
+    }
+
+    /// Rows of a table, oldest first.
+    fn rows(&mut self, table: Table, pick: Pick) -> Result<Vec<Value>> {
+        let order = table.order();
+        let clauses = match pick {
+            Pick::All => format!("ORDER BY {order}"),
+            Pick::Newest => format!("ORDER BY {order} DESC LIMIT 1"),
+            Pick::With(column, text) => {
+                format!("WHERE {column} = {} ORDER BY {order}", self.literal(text))
+            }
+        };
+        self.select(table, &clauses)
+    }
+}
+
+/// Whether the grader may assume the shared store format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Shared,
+    Private,
+}
+
+/// One place at which a racer can be held: after its reads, and before a write.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub span: Span,
+    /// The writes that count, on a store that can tell which table is written.
+    pub tables: &'static [Table],
+    /// How many such writes it is let through first.
+    pub index: usize,
+}
+
+/// Which of a step's writes are of interest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Span {
+    /// Those before the executor, which for an answer is all of them.
+    Admission,
+    /// Those after it.
+    Settlement,
+}
+
+/// A table of the shared store format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Table {
+    Effects,
+    Approvals,
+    Delegations,
+    Events,
+    Receipts,
+    Chain,
+    Ledger,
+}
+
+impl Table {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Effects => "effects",
+            Self::Approvals => "approvals",
+            Self::Delegations => "delegations",
+            Self::Events => "events",
+            Self::Receipts => "receipts",
+            Self::Chain => "receipt_chain",
+            Self::Ledger => "budget_ledger",
+        }
+    }
+
+    fn order(self) -> &'static str {
+        match self {
+            Self::Effects | Self::Approvals | Self::Delegations => "created_at",
+            Self::Events => "event_id",
+            Self::Receipts => "seq",
+            Self::Chain | Self::Ledger => "id",
+        }
+    }
+}
+
+/// Which rows of a table to read.
+#[derive(Clone, Copy)]
+pub enum Pick<'a> {
+    All,
+    Newest,
+    /// Those with this text in this column.
+    With(&'static str, &'a str),
+}
+
+fn rewind_chain() -> String {
+    format!("UPDATE receipt_chain SET seq = 0, hash = 'sha256:{}'", "0".repeat(64))
+}

@@ -1,0 +1,255 @@
+//! Scratch stores on Postgres: a schema a sandbox, emptied between scenarios.
+
+mod connection;
+mod hold;
+mod server;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use ctrlrun_model::internal::protocol::Capability;
+use ctrlrun_model::internal::{Step, StepId};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+pub use server::Server;
+
+use super::{Backend, Format, ScratchStore, StoreFeature, Table, Window};
+use crate::cleanup::Cleanup;
+use crate::dispatcher::Dispatcher;
+use crate::error::{Error, Result};
+use crate::wire::Wire;
+use crate::wire::postgres::Proxy;
+use connection::Connection;
+
+/// The grader's own, and those of two workers: each may read beside a write, and the second may
+/// do both directly and through the wire.
+const CONNECTIONS_OF_A_SANDBOX: usize = 7;
+const CONNECTIONS_OF_A_WORKER: usize = 2;
+
+/// Schemas on one server. Dropping it drops those that are left.
+pub struct Postgres {
+    server: Arc<Server>,
+    prefix: String,
+    made: AtomicU32,
+    _cleanup: Cleanup,
+}
+
+impl Postgres {
+    /// The error never holds a password.
+    pub fn reach(url: &str, interrupted: &Arc<AtomicBool>) -> std::result::Result<Self, String> {
+        let server = Arc::new(Server::reach(url, interrupted)?);
+        let prefix = format!("ctrlrun_verify_{:016x}_", rand::random::<u64>());
+        Ok(Self { _cleanup: server.cleanup(&prefix), server, prefix, made: AtomicU32::new(0) })
+    }
+}
+
+impl Backend for Postgres {
+    fn capability(&self) -> Capability {
+        Capability::Postgres
+    }
+
+    fn requires(&self, feature: StoreFeature) -> std::result::Result<&[Capability], &str> {
+        match feature {
+            StoreFeature::OwnClock => Ok(&[]),
+            _ if self.server.pooled => {
+                Err("it needs a direct connection, and --store-url leads to a transaction pooler")
+            }
+            StoreFeature::ForcedRace => Ok(&[Capability::StoreFormat]),
+            StoreFeature::TornConnection => Ok(&[]),
+        }
+    }
+
+    fn usual_sandboxes(&self) -> usize {
+        4
+    }
+
+    fn has_room_for(&self, sandboxes: usize, extra_workers: usize) -> bool {
+        let wanted = sandboxes * CONNECTIONS_OF_A_SANDBOX + extra_workers * CONNECTIONS_OF_A_WORKER;
+        self.server.pooled || wanted <= self.server.free_connections
+    }
+
+    fn create(&self) -> Result<Box<dyn ScratchStore>> {
+        Ok(Box::new(Schema {
+            connection: self.server.reconnect()?,
+            server: Arc::clone(&self.server),
+            name: format!("{}{}", self.prefix, self.made.fetch_add(1, Ordering::Relaxed)),
+            lock: rand::random_range(1..i32::MAX),
+            made: false,
+            trigger: None,
+            held: None,
+            tables: Vec::new(),
+        }))
+    }
+
+    fn redact(&self, text: &str) -> String {
+        self.server.redact(text)
+    }
+}
+
+struct Schema {
+    server: Arc<Server>,
+    connection: Connection,
+    name: String,
+    /// Names this sandbox's advisory locks, which are shared by the whole database.
+    lock: i32,
+    made: bool,
+    /// The statements that made the grader's triggers, if there are any.
+    trigger: Option<String>,
+    held: Option<hold::Held>,
+    /// The tables that hold records, once the subject has made them.
+    tables: Vec<String>,
+}
+
+impl ScratchStore for Schema {
+    fn url(&self) -> String {
+        self.server.url(&self.name, None)
+    }
+
+    fn empty(&mut self, format: Format) -> Result {
+        if self.made && format == Format::Shared {
+            return self.delete_records();
+        }
+        self.remove()?;
+        self.made = true;
+        self.connection.texts(&format!("CREATE SCHEMA {}", self.name))?;
+        Ok(())
+    }
+
+    /// The grader's own connection is older than the scenario, so it is lost in a restart too.
+    fn check_health(&mut self) -> Result {
+        let write = format!("BEGIN; CREATE TABLE {}.grader AS SELECT 1; ROLLBACK", self.name);
+        self.connection.texts(&write)?;
+        Ok(self.server.connect().map(drop)?)
+    }
+
+    fn select(&mut self, table: Table, clauses: &str) -> Result<Vec<Value>> {
+        let (schema, name) = (&self.name, table.name());
+        let query = format!("SELECT row_to_json(r)::text FROM {schema}.{name} r {clauses}");
+        let rows = self.connection.texts(&query)?;
+        rows.iter().map(|row| serde_json::from_str(row).map_err(Error::failed)).collect()
+    }
+
+    fn edit(&mut self, statements: &str) -> Result {
+        // Statements sent together are one transaction. The grader's own need not be durable.
+        self.connection.texts(&format!(
+            "SET LOCAL search_path = {}; SET LOCAL lock_timeout = '10s';
+             SET LOCAL synchronous_commit = off; {statements}",
+            self.name
+        ))?;
+        Ok(())
+    }
+
+    fn literal(&self, text: &str) -> String {
+        format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text))
+    }
+
+    fn refuse_writes(&mut self, table: Table) -> Result {
+        self.set_trigger(&[table], "ROW", "RAISE EXCEPTION 'the grader refuses this write';")
+    }
+
+    fn accept_writes(&mut self) -> Result {
+        if self.trigger.is_some() {
+            self.edit("DROP FUNCTION IF EXISTS grader() CASCADE")?;
+            self.trigger = None;
+        }
+        Ok(())
+    }
+
+    fn hold(
+        &mut self,
+        via: &mut Dispatcher,
+        window: Window,
+        racer: Step,
+    ) -> Result<(StepId, bool)> {
+        hold::hold(self, via, window, racer)
+    }
+
+    fn release(&mut self, _: &mut Dispatcher) -> Result {
+        hold::release(self)
+    }
+
+    fn may_block(&self) -> bool {
+        self.held.is_some()
+    }
+
+    fn unblock(&mut self, via: &mut Dispatcher) -> Result {
+        hold::unblock(self, via)
+    }
+
+    fn wire(&self) -> Result<Box<dyn Wire>> {
+        Ok(Box::new(Proxy::start(&self.server, &self.name)?))
+    }
+
+    fn clock_lead(&mut self) -> Result<(SignedDuration, SignedDuration)> {
+        let mut measure = || -> Result<_> {
+            let before = Timestamp::now();
+            let ask = "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint::text";
+            let micros = self.connection.texts(ask)?.concat().parse().map_err(Error::failed)?;
+            let error = Timestamp::now().duration_since(before) / 2;
+            let server = Timestamp::from_microsecond(micros).map_err(Error::failed)?;
+            Ok((server.duration_since(before) - error, error))
+        };
+        let best_of =
+            |a: (_, SignedDuration), b: (_, SignedDuration)| if a.1 < b.1 { a } else { b };
+        Ok(best_of(best_of(measure()?, measure()?), measure()?))
+    }
+}
+
+impl Schema {
+    /// Far cheaper than having the deployment make its tables again.
+    fn delete_records(&mut self) -> Result {
+        self.accept_writes()?;
+        if self.tables.is_empty() {
+            self.tables = self.connection.texts(&format!(
+                "SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = '{}'
+                 AND tablename NOT IN ('schema_version', 'receipt_chain') ORDER BY 1",
+                self.name
+            ))?;
+        }
+        if self.tables.is_empty() {
+            return Ok(());
+        }
+        // The lock waits out the last transaction of a driver that was killed.
+        let deletes: String = self.tables.iter().map(|t| format!("DELETE FROM {t};")).collect();
+        let (tables, rewind) = (self.tables.join(", "), super::rewind_chain());
+        self.edit(&format!("LOCK {tables} IN EXCLUSIVE MODE; {deletes} {rewind}"))
+    }
+
+    fn remove(&mut self) -> Result {
+        if self.made {
+            self.edit(&format!("DROP SCHEMA IF EXISTS {} CASCADE", self.name))?;
+        }
+        (self.made, self.trigger) = (false, None);
+        self.tables.clear();
+        Ok(())
+    }
+
+    /// Has `body` run before each insert and update of these tables, and of no others.
+    fn set_trigger(&mut self, tables: &[Table], each: &str, body: &str) -> Result {
+        let mut statements = format!(
+            "CREATE FUNCTION grader() RETURNS trigger LANGUAGE plpgsql AS
+             $$ BEGIN {body} RETURN NEW; END $$;"
+        );
+        for table in tables {
+            statements += &format!(
+                "CREATE TRIGGER grader BEFORE INSERT OR UPDATE ON {}
+                 FOR EACH {each} EXECUTE FUNCTION grader();",
+                table.name()
+            );
+        }
+        if self.trigger.as_ref() != Some(&statements) {
+            self.accept_writes()?;
+            self.edit(&statements)?;
+            self.trigger = Some(statements);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Schema {
+    fn drop(&mut self) {
+        // If this fails, the schema goes when its backend is dropped.
+        let _ = self.remove();
+    }
+}

@@ -1,0 +1,241 @@
+//! Scratch stores on SQLite: a file a sandbox, emptied between scenarios.
+
+mod hold;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ctrlrun_model::internal::protocol::Capability;
+use ctrlrun_model::internal::{Step, StepId};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::statvfs::statvfs;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+use serde_json::Value;
+
+use super::{Backend, Format, ScratchStore, StoreFeature, Table, Window};
+use crate::dispatcher::Dispatcher;
+use crate::error::{Error, Result};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// With less room than this on the disk, or under the limit on a file's size, a write of the
+/// subject's may have failed for want of it. Other sandboxes take and free some meanwhile.
+const ROOM_ON_DISK: u64 = 4 << 20;
+const ROOM_IN_FILE: u64 = 256 << 10;
+const ENDINGS: [&str; 3] = ["db", "db-wal", "db-shm"];
+
+/// Files in this folder.
+pub struct Sqlite(pub PathBuf);
+
+impl Backend for Sqlite {
+    fn capability(&self) -> Capability {
+        Capability::Sqlite
+    }
+
+    fn requires(&self, feature: StoreFeature) -> std::result::Result<&[Capability], &str> {
+        match feature {
+            StoreFeature::ForcedRace => Ok(&[Capability::StoreFormat, Capability::Step]),
+            StoreFeature::TornConnection => {
+                Err("it needs a connection to tear: give --store-url a Postgres URL")
+            }
+            StoreFeature::OwnClock => {
+                Err("it needs a store with a clock of its own: give --store-url a Postgres URL")
+            }
+        }
+    }
+
+    fn usual_sandboxes(&self) -> usize {
+        8
+    }
+
+    fn create(&self) -> Result<Box<dyn ScratchStore>> {
+        let path = self.0.join(new_name());
+        Ok(Box::new(File {
+            path,
+            connection: None,
+            has_triggers: false,
+            wipe: None,
+            stopped: None,
+        }))
+    }
+}
+
+struct File {
+    path: PathBuf,
+    connection: Option<Connection>,
+    has_triggers: bool,
+    /// The statements that empty it, once the subject has made its tables.
+    wipe: Option<String>,
+    stopped: Option<hold::Stopped>,
+}
+
+/// Never the same name twice: an idle driver may still have the last file open.
+fn new_name() -> String {
+    format!("store-{:016x}.db", rand::random::<u64>())
+}
+
+impl ScratchStore for File {
+    fn url(&self) -> String {
+        format!("sqlite://{}", self.path.display())
+    }
+
+    fn empty(&mut self, format: Format) -> Result {
+        if format == Format::Shared && self.path.exists() {
+            return self.delete_records();
+        }
+        self.remove();
+        self.path.set_file_name(new_name());
+        Ok(())
+    }
+
+    fn check_health(&mut self) -> Result {
+        let folder = self.path.parent().unwrap_or(&self.path);
+        let disk = statvfs(folder).map_err(std::io::Error::from)?;
+        let free = u128::from(disk.blocks_available()) * u128::from(disk.fragment_size());
+        let (limit, _) = getrlimit(Resource::RLIMIT_FSIZE).map_err(std::io::Error::from)?;
+        let sizes = ENDINGS.iter().flat_map(|it| fs::metadata(self.path.with_extension(it)));
+        let largest = sizes.map(|it| it.len()).max().unwrap_or_default();
+        // Some file systems count neither blocks nor inodes.
+        let is_full = (disk.blocks() > 0 && free < ROOM_ON_DISK.into())
+            || (disk.files() > 0 && disk.files_available() == 0);
+        if is_full || largest + ROOM_IN_FILE > limit {
+            return Err(Error::failed(format!(
+                "there is no room for scratch stores in `{}`; set TMPDIR to another place",
+                folder.display()
+            )));
+        }
+        Ok(())
+    }
+
+    fn select(&mut self, table: Table, clauses: &str) -> Result<Vec<Value>> {
+        let query = format!("SELECT * FROM {} {clauses}", table.name());
+        let mut statement = self.connection()?.prepare(&query)?;
+        let columns: Vec<String> = statement.column_names().map(Into::into).collect();
+        let (mut found, mut rows) = (statement.query([])?, Vec::new());
+        while let Some(row) = found.next()? {
+            let cells = columns.iter().enumerate().map(|(at, name)| match row.get_ref(at) {
+                Ok(ValueRef::Integer(number)) => (name, Value::from(number)),
+                Ok(ValueRef::Text(text)) => (name, str::from_utf8(text).ok().into()),
+                _ => (name, Value::Null),
+            });
+            rows.push(cells.collect());
+        }
+        Ok(rows)
+    }
+
+    fn edit(&mut self, statements: &str) -> Result {
+        Ok(self.connection()?.execute_batch(statements)?)
+    }
+
+    fn refuse_writes(&mut self, table: Table) -> Result {
+        let trigger = |verb| {
+            format!(
+                "CREATE TRIGGER refuse_{verb} BEFORE {verb} ON {}
+                 BEGIN SELECT RAISE(ABORT, 'the grader refuses this write'); END;",
+                table.name()
+            )
+        };
+        self.has_triggers = true;
+        self.edit(&["insert", "update"].map(trigger).concat())
+    }
+
+    fn accept_writes(&mut self) -> Result {
+        if std::mem::take(&mut self.has_triggers) {
+            self.edit("DROP TRIGGER refuse_insert; DROP TRIGGER refuse_update")?;
+        }
+        Ok(())
+    }
+
+    fn literal(&self, text: &str) -> String {
+        format!("CAST(x'{}' AS TEXT)", hex::encode(text))
+    }
+
+    fn hold(
+        &mut self,
+        via: &mut Dispatcher,
+        window: Window,
+        racer: Step,
+    ) -> Result<(StepId, bool)> {
+        hold::hold(self, via, window, racer)
+    }
+
+    fn release(&mut self, via: &mut Dispatcher) -> Result {
+        self.unlock()?;
+        self.stopped.take().map_or(Ok(()), |stopped| stopped.resume(via))
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}
+
+impl File {
+    fn remove(&mut self) {
+        self.connection = None;
+        for ending in ENDINGS {
+            // Whatever stays goes with the folder.
+            let _ = fs::remove_file(self.path.with_extension(ending));
+        }
+    }
+
+    /// Far cheaper than having the deployment make its tables again.
+    fn delete_records(&mut self) -> Result {
+        self.unlock()?;
+        self.accept_writes()?;
+        let wipe = match self.wipe.take() {
+            Some(known) => known,
+            None => self.connection()?.query_row(
+                "SELECT group_concat(format('DELETE FROM \"%w\";', name), '') FROM sqlite_master
+                 WHERE type = 'table' AND name NOT IN ('schema_version', 'receipt_chain')",
+                [],
+                |row| row.get(0),
+            )?,
+        };
+        self.edit(&format!("BEGIN IMMEDIATE; {wipe} {}; COMMIT", super::rewind_chain()))?;
+        self.wipe = Some(wipe);
+        Ok(())
+    }
+
+    fn connection(&mut self) -> rusqlite::Result<&Connection> {
+        let connection = match self.connection.take() {
+            Some(open) => open,
+            None => {
+                let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+                let new = Connection::open_with_flags(&self.path, flags)?;
+                new.busy_timeout(PATIENCE)?;
+                // The grader's own writes need not be durable.
+                new.execute_batch("PRAGMA synchronous = OFF")?;
+                new
+            }
+        };
+        Ok(self.connection.insert(connection))
+    }
+
+    /// Takes the write lock, unless a driver is inside a write.
+    fn try_lock(&mut self) -> Result<bool> {
+        let connection = self.connection()?;
+        if !connection.is_autocommit() {
+            return Ok(true);
+        }
+        connection.busy_timeout(Duration::ZERO)?;
+        let taken = connection.execute_batch("BEGIN IMMEDIATE");
+        connection.busy_timeout(PATIENCE)?;
+        match taken {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => Ok(false),
+            other => Ok(other.map(|()| true)?),
+        }
+    }
+
+    /// A number that changes whenever another connection commits.
+    fn data_version(&mut self) -> Result<i64> {
+        Ok(self.connection()?.pragma_query_value(None, "data_version", |row| row.get(0))?)
+    }
+
+    fn unlock(&mut self) -> Result {
+        let locked = self.connection.as_ref().is_some_and(|open| !open.is_autocommit());
+        if locked { self.edit("ROLLBACK") } else { Ok(()) }
+    }
+}

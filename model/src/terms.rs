@@ -1,0 +1,54 @@
+//! What the policy says of one call.
+//!
+//! The model reads no policy. Whoever makes a call writes the policy's word on it into the history,
+//! so that a history can be judged alone. Nothing here depends on what has run, been approved or
+//! been revoked: that is for the checks to work out.
+
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    pub key: Option<String>,
+    pub ruling: Ruling,
+    /// Each way in which authority covers the call: a grant, and then its ancestors. Empty where
+    /// the call needs no grant.
+    pub chains: Vec<Vec<GrantTerms>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ruling {
+    #[default]
+    Allow,
+    Approve,
+    Deny(Denial),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Denial {
+    /// The action is not listed, or its rules do not permit these arguments.
+    Rules,
+    NoPrincipal,
+    NoGrant,
+    GrantExpired,
+    OffTask,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantTerms {
+    pub id: String,
+    #[serde(default)]
+    pub charges: Vec<Charge>,
+}
+
+/// What a call costs one budget.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Charge {
+    pub metric: String,
+    pub amount: u64,
+    pub limit: u64,
+    pub window: SignedDuration,
+}

@@ -1,0 +1,196 @@
+//! A history in words, a line for each thing that somebody did.
+
+use std::collections::HashMap;
+
+use ctrlrun_reports::Step as Line;
+use serde_json::json;
+
+use crate::history::{Arrival, Change, Event, History, IssuerEvent, Loss, Release, Tear};
+use crate::protocol::{
+    Answer, AnswerEntry, Call, Entry, Identity, Instruction, Kind, Op, Reply, Who,
+};
+use crate::step::{Does, Step, StepId};
+
+/// What happened on the store of the step `about`, or else on the last store. Of earlier stores it
+/// keeps the configuration alone, which still holds: the rest would obscure a counterexample.
+pub fn timeline(history: &History, about: Option<StepId>) -> Vec<Line> {
+    let events =
+        &history.events[..about.map_or(history.events.len(), |id| history.end_of_store(id))];
+    let start = events.iter().rposition(|event| matches!(event, Event::StoreEmptied)).unwrap_or(0);
+    let earlier = events[..start].iter().filter(|event| matches!(event, Event::Configured(_)));
+
+    let mut lines: Vec<Line> = Vec::new();
+    let mut asked: HashMap<StepId, (usize, &Step)> = HashMap::new();
+    for event in earlier.chain(&events[start..]) {
+        let of = |id| asked.get(id).copied();
+        let (lane, what) = match event {
+            Event::Asked(it) => {
+                asked.insert(it.id, (lines.len(), &it.step));
+                (it.step.worker.to_string(), request(&it.step))
+            }
+            Event::Replied(id, reply) => {
+                of(id).into_iter().for_each(|(line, _)| lines[line].outcome = describe(reply));
+                continue;
+            }
+            Event::Arrived(arrival) => {
+                let Some((line, step)) = of(&arrival.step) else { continue };
+                ("remote".into(), arrived(arrival, step, !lines[line].outcome.is_empty()))
+            }
+            Event::Issuer(event) => ("issuer".into(), issuer(event)),
+            other => {
+                let worker = |id: &_| asked.get(id).map(|(_, step)| step.worker.to_string());
+                let Some(what) = grader(other, worker) else { continue };
+                ("grader".into(), what)
+            }
+        };
+        lines.push(Line { lane, what, outcome: String::new() });
+    }
+    lines
+}
+
+/// A reply in a few words.
+pub fn describe(reply: &Reply) -> String {
+    let Err(problem) = reply else { return "ok".into() };
+    match (&problem.reason, problem.kind) {
+        (Some(reason), kind) => format!("{kind} ({reason})"),
+        (None, Kind::Fault | Kind::InvalidArgument | Kind::ExecutorError) => {
+            format!("{}: {:.200}", problem.kind, problem.message)
+        }
+        (None, kind) => kind.to_string(),
+    }
+}
+
+fn request(step: &Step) -> String {
+    match &step.op {
+        Op::Call(it) => call(it, step),
+        Op::Resume { continuation } => format!("resumes {continuation}"),
+        Op::Answer(it) => answer(it),
+        Op::Resolve { effect_key, to, .. } => format!("resolves {effect_key} as {}", json!(to)),
+        Op::Delegate { parent, grant, by } => format!("delegates from {parent}, as {by}: {grant}"),
+        Op::Revoke { delegation, .. } => format!("revokes {delegation}"),
+        Op::Propose { candidate, approval, .. } => {
+            let file = candidate.policy.file_name().unwrap_or_default().display();
+            format!("proposes {file}, presenting {}", json!(approval))
+        }
+        Op::Token { effect_key: Some(key), attempt } => {
+            format!("derives the token of {key}, attempt {}", json!(attempt))
+        }
+        Op::Token { .. } => "asks for the token outside an executor".into(),
+        Op::CheckChain {} => "checks the chain".into(),
+        Op::Hello { .. } => "shakes hands".into(),
+        Op::Open(_) => "opens the store".into(),
+        Op::Read {} => "reads its records".into(),
+    }
+}
+
+fn call(call: &Call, step: &Step) -> String {
+    let arguments = serde_json::to_string(&call.arguments).unwrap_or_default();
+    let caller = call.principal.as_ref().map_or("nobody".into(), Who::to_string);
+    let mut words = format!("calls {} {arguments} as {caller}", call.action);
+    match call.entry {
+        Entry::Protect => {}
+        Entry::Wait => words += ", waiting for approval",
+        Entry::Execute => {
+            let (resource, key) = (json!(call.resource), json!(call.effect_key));
+            words += &format!(", through execute on resource {resource} under key {key}");
+        }
+    }
+    for (what, value) in [("for task", &call.task), ("presenting", &call.approval)] {
+        words.extend(value.iter().map(|value| format!(", {what} {value}")));
+    }
+    for (hook, instruction) in &step.providers {
+        words += &format!("; {} {}", format!("{hook:?}").to_lowercase(), provides(instruction));
+    }
+    words
+}
+
+fn provides(instruction: &Instruction) -> String {
+    match instruction {
+        Instruction::Return(answer) => format!("answers {answer}"),
+        _ => "raises".into(),
+    }
+}
+
+fn answer(answer: &Answer) -> String {
+    let verb = if answer.grant { "grants" } else { "denies" };
+    let proof = answer.verified.as_ref().map_or("unverified".into(), |who| {
+        format!("verified as {who} with claims {}", json!(who.claims))
+    });
+    let place = if answer.entry == AnswerEntry::Console { " at the console" } else { "" };
+    format!("{verb} {}{place}, signed {:?}, {proof}", answer.approval, answer.name)
+}
+
+fn arrived(arrival: &Arrival, step: &Step, has_replied: bool) -> String {
+    let late = if has_replied { " after its reply" } else { "" };
+    let asked = step.call().map(|call| &call.arguments.values);
+    let other = arrival.arguments.as_ref().filter(|got| got.as_object() != asked);
+    let with = other.map(|got| format!(" with {got}")).unwrap_or_default();
+    let does = match &step.remote {
+        Does::Succeeds => "acts".into(),
+        Does::Returns(value) => format!("acts, answering {value}"),
+        Does::Declines => "declines, so the executor raises NotExecuted".into(),
+        Does::ActsThenHangsUp => "acts, then hangs up".into(),
+        Does::Raises(failure) => format!("acts, but the executor raises {failure:?}"),
+        Does::Suspends(_) => "has the executor suspend".into(),
+        Does::Redirects(steps) => {
+            let ways: Vec<_> = steps.iter().map(|step| step.via).collect();
+            format!("has the executor send HTTP requests: {ways:?}")
+        }
+    };
+    format!("is called by {}{late}{with}, and {does}", step.worker)
+}
+
+/// None for an event that needs no line.
+fn grader(event: &Event, worker: impl Fn(&StepId) -> Option<String>) -> Option<String> {
+    Some(match event {
+        Event::LeftWaiting(id) => format!("leaves {} waiting, and starts another", worker(id)?),
+        Event::ProviderChanged(id, hook, now) => {
+            let hook = format!("{hook:?}").to_lowercase();
+            format!("changes the {hook} provider of {}, which now {}", worker(id)?, provides(now))
+        }
+        Event::Held(id, write) => format!("holds {} before a write (window {write})", worker(id)?),
+        Event::Released(id, Release::AsPlanned) => format!("lets {} go on", worker(id)?),
+        Event::Released(id, Release::BlockedRival) => {
+            format!("sees the rival wait for a lock of {}, and lets that go on first", worker(id)?)
+        }
+        Event::TearPlanned(Tear { commit, loss }) => {
+            let what = if *loss == Loss::Reply { "the reply to " } else { "" };
+            format!("will drop {what}COMMIT {commit}, and the connection")
+        }
+        Event::Severed(worker) => format!("ends every connection of {worker} to the store"),
+        Event::Killed(worker) => format!("kills {worker} with SIGKILL"),
+        Event::ClockSet(now) => format!("sets the clock to {now}"),
+        Event::Waited(time) => format!("waits {time:#}"),
+        Event::Configured(it) => return change(it),
+        Event::StoreEdited(edit) => format!("edits the store: {edit}"),
+        Event::WritesRefused(table) => format!("makes every write to {table} fail"),
+        Event::WritesAccepted => "lets writes through again".into(),
+        _ => return None,
+    })
+}
+
+fn change(change: &Change) -> Option<String> {
+    Some(match change {
+        Change::Restart => "has new kernels built".into(),
+        Change::Policy { difference, .. } => format!("installs a policy in which {difference}"),
+        Change::Environment(name) => format!("moves to the environment {}", json!(name)),
+        Change::Identity(Identity::Remote) => "gives kernels an identity provider".into(),
+        Change::Identity(Identity::Jwt(_)) => "has kernels verify bearer tokens".into(),
+        Change::VerifiesApprovers(true) => "has kernels verify approvers".into(),
+        Change::VerifiesApprovers(false) => "has kernels verify no approver".into(),
+        Change::RequiresApprovedPolicy(true) => "requires an approved policy".into(),
+        Change::RequiresApprovedPolicy(false) => "requires no approved policy".into(),
+        Change::Lease(lease) => format!("sets the lease to {lease:#}"),
+        Change::RealClock(shift) => format!("sets the clock of new kernels {shift:#} from its own"),
+        Change::Wired => return None,
+    })
+}
+
+fn issuer(event: &IssuerEvent) -> String {
+    match event {
+        IssuerEvent::Signed { claims } => format!("signs a token with {claims}"),
+        IssuerEvent::Published { line } => format!("publishes {line}"),
+        IssuerEvent::EmptiedFeed => "empties the feed".into(),
+        IssuerEvent::RemovedFeed => "removes the feed".into(),
+    }
+}

@@ -1,0 +1,193 @@
+//! Choosing the policy and the action that a scenario is played on.
+//!
+//! The user's policy decides whether a guarantee applies. Where it applies but the policy has no
+//! action for one of its clauses, that clause is played on the built-in example: the kernel that
+//! breaks it is one policy edit away from doing harm.
+
+use std::sync::{Arc, OnceLock};
+
+use ctrlrun_harness::internal::{Backend, Shared};
+use ctrlrun_kernel::Decision;
+use ctrlrun_model::internal::protocol::Capability;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::not_passed::{Checked, NotPassed};
+use crate::scenario::{Applies, Need, Play, Scenario, Suite};
+use crate::solved_policy::{Documents, SolvedPolicy};
+use crate::solver::Case;
+use crate::trial::YEAR;
+
+/// More approvers than this would take a scenario too long to gather.
+const LARGEST_QUORUM: u32 = 64;
+
+pub struct InputPicker {
+    pub own: Arc<SolvedPolicy>,
+    /// None if the example must not be used.
+    example: Option<OnceLock<Checked<Arc<SolvedPolicy>>>>,
+    /// For each guarantee, whether it applies.
+    applies: [OnceLock<Checked>; 24],
+}
+
+/// What a scenario is played on.
+pub struct Inputs {
+    pub policy: Arc<SolvedPolicy>,
+    pub case: Option<Case>,
+    /// Why the example is used in place of the user's policy, if it is.
+    pub on_example: Option<String>,
+}
+
+impl InputPicker {
+    pub fn new(own: SolvedPolicy, policy_only: bool) -> Self {
+        let example = (!policy_only).then(OnceLock::new);
+        Self { own: Arc::new(own), example, applies: Default::default() }
+    }
+
+    /// The user's policy, with no action chosen.
+    pub fn whole_policy(&self) -> Inputs {
+        Inputs { policy: Arc::clone(&self.own), case: None, on_example: None }
+    }
+
+    /// Fails unless the user's policy gives the guarantee something to protect.
+    pub fn applies(&self, suite: &Suite) -> Checked {
+        let decide = || match suite.applies {
+            Applies::ToAnyListedAction if self.own.loaded().entries().is_empty() => {
+                Err(NotPassed::NotApplicable("the policy lists no action".into()))
+            }
+            Applies::To(needs) if find(&self.own, needs, |_| true).is_none() => {
+                Err(self.none_found(suite, needs))
+            }
+            _ => Ok(()),
+        };
+        self.applies[suite.guarantee.index()].get_or_init(decide).clone()
+    }
+
+    /// "Not applicable" is right only if no such action exists, which a search that gave up has not shown.
+    fn none_found(&self, suite: &Suite, needs: &[Need]) -> NotPassed {
+        let essential = if let Applies::To(needs) = suite.applies { needs } else { &[] };
+        let may_fit = |rule: &&Case| essential.iter().all(|need| (need.met)(&self.own, rule));
+        let unsolved =
+            self.own.solver.unsolved().iter().find(may_fit).map(|it| it.proposal.name.clone());
+        // Whether a guarantee applies never rests on the further searches.
+        let further = || self.own.solver.half_searched().filter(|_| needs.len() > essential.len());
+        match unsolved.or_else(further) {
+            Some(action) => NotPassed::Error(format!(
+                "the solver gave up on the rules of `{action}`, so it cannot tell whether the policy has an \
+                 action that {}",
+                clauses(needs)
+            )),
+            None => NotPassed::NotApplicable(format!(
+                "the policy needs an action that {}",
+                clauses(needs)
+            )),
+        }
+    }
+
+    /// What to play a scenario of a guarantee that applies on, or why it cannot be played.
+    pub fn pick(
+        &self,
+        suite: &Suite,
+        scenario: &Scenario,
+        shared: &Shared,
+        backend: &dyn Backend,
+    ) -> Checked<Inputs> {
+        let of_store = scenario.feature.map_or(Ok(&[][..]), |feature| backend.requires(feature));
+        let of_store = of_store.map_err(|why| NotPassed::NotApplicable(why.into()))?;
+        require(shared, scenario.capabilities.iter().chain(of_store).copied())?;
+        if matches!(scenario.play, Play::OnPolicy(_)) {
+            return Ok(self.whole_policy());
+        }
+        let playable = |policy: &SolvedPolicy| {
+            let usable = |case: &Case| can_play(shared, policy, case) && is_handy(policy, case);
+            let case = find(policy, &scenario.needs, usable)?;
+            let now = if shared.can(Capability::RealClock) { this_second() } else { case.now };
+            Some(Case { now, ..case })
+        };
+        if let Some(case) = playable(&self.own) {
+            return Ok(Inputs { case: Some(case), ..self.whole_policy() });
+        }
+        let unplayable = find(&self.own, &scenario.needs, |_| true);
+        let lacking = unplayable.and_then(|case| require(shared, used_by(shared, &case)).err());
+        let unplayed = lacking.unwrap_or_else(|| self.none_found(suite, &scenario.needs));
+        let (Some(example), NotPassed::NotApplicable(why) | NotPassed::Error(why)) =
+            (&self.example, &unplayed)
+        else {
+            return Err(unplayed);
+        };
+        let policy = example.get_or_init(|| self.own.beside(Documents::example())).clone()?;
+        match playable(&policy) {
+            Some(case) => Ok(Inputs { policy, case: Some(case), on_example: Some(why.clone()) }),
+            None => Err(unplayed),
+        }
+    }
+}
+
+/// An allowed action is preferred, since it takes fewer steps.
+fn find(policy: &SolvedPolicy, needs: &[Need], usable: impl Fn(&Case) -> bool) -> Option<Case> {
+    let with =
+        |decision| policy.solver.cases().iter().filter(move |case| case.decision == decision);
+    let fits = |case: &&Case| needs.iter().all(|need| (need.met)(policy, case)) && usable(case);
+    let candidates = with(Decision::Allow).chain(with(Decision::Approve));
+    candidates.take_while(|_| !policy.solver.is_interrupted()).find(fits).cloned()
+}
+
+fn this_second() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
+fn is_served_at(policy: &SolvedPolicy, case: &Case, at: Timestamp) -> bool {
+    policy.solver.evaluate(&case.proposal, at).is_ok_and(|it| it.grant_id == case.grant_id)
+}
+
+/// Whether the case's grant serves it by the real clock, for as long as a scenario lasts.
+pub fn runs_today(policy: &SolvedPolicy, case: &Case) -> bool {
+    let now = Timestamp::now();
+    [now, now + SignedDuration::from_hours(1)].into_iter().all(|at| is_served_at(policy, case, at))
+}
+
+/// Scenarios move the clock by up to a year, and gather every approval that a call needs.
+fn is_handy(policy: &SolvedPolicy, case: &Case) -> bool {
+    let lasts = case.now.checked_add(YEAR).is_ok_and(|later| is_served_at(policy, case, later));
+    lasts && case.approvals_required <= LARGEST_QUORUM
+}
+
+/// What a subject needs to make this call and have it run.
+fn used_by(shared: &Shared, case: &Case) -> impl Iterator<Item = Capability> + use<> {
+    let (gated, has_policy) = (case.decision == Decision::Approve, shared.can(Capability::Policy));
+    let uses = [
+        (Capability::Policy, gated || case.effect_key.is_none()),
+        (Capability::Approvals, gated),
+        (Capability::Approvers, gated && case.approvals_required > 1),
+        (Capability::Authority, case.grant_id.is_some() && has_policy),
+        (Capability::Tasks, case.proposal.task.is_some() && has_policy),
+    ];
+    uses.into_iter().filter_map(|(capability, used)| used.then_some(capability))
+}
+
+pub fn can_play(shared: &Shared, policy: &SolvedPolicy, case: &Case) -> bool {
+    let needs_today = shared.can(Capability::RealClock) && shared.can(Capability::Authority);
+    used_by(shared, case).all(|it| shared.can(it)) && (!needs_today || runs_today(policy, case))
+}
+
+/// Fails as not applicable unless the subject declares all of these.
+pub fn require(shared: &Shared, wanted: impl IntoIterator<Item = Capability>) -> Checked {
+    let missing = wanted.into_iter().find(|capability| !shared.can(*capability));
+    let lacks =
+        |it| Err(NotPassed::NotApplicable(format!("the driver lacks the capability `{it}`")));
+    missing.map_or(Ok(()), lacks)
+}
+
+/// Cases like this one under other keys, which all fit its budgets several times over.
+pub fn spare_cases(policy: &SolvedPolicy, case: &Case) -> Vec<Case> {
+    const MOST: usize = 24;
+    let roomy = |case: &Case| case.room >= 4 * MOST as u64;
+    let siblings = if roomy(case) { policy.solver.siblings(case, MOST) } else { Vec::new() };
+    siblings.into_iter().filter(roomy).collect()
+}
+
+fn clauses(needs: &[Need]) -> String {
+    let mut clauses: Vec<_> =
+        ["can run"].into_iter().chain(needs.iter().map(|it| it.what)).collect();
+    let last = if clauses.len() > 1 { clauses.pop() } else { None };
+    let and_last = last.map(|last| format!(" and {last}")).unwrap_or_default();
+    format!("{}{and_last}", clauses.join(", "))
+}

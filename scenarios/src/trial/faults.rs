@@ -1,0 +1,170 @@
+//! The faults that scenarios inject: forced races, torn connections and edits to the store.
+//!
+//! A scenario does not know which write is the careless one, so it plays a round at each in turn,
+//! and one undisturbed, as its control.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use ctrlrun_harness::internal::{Hold, Pick, Span, Table, Window};
+use ctrlrun_model::internal::protocol::{Hook, Kind};
+use ctrlrun_model::internal::{Change, Event, Loss, Step, StepId, Tear, Worker};
+
+use super::{Attempt, Outcome, Trial};
+use crate::not_passed::{Checked, NotPassed};
+
+/// One racer that is held inside a write keeps the others from the barrier, so it has a limit.
+const BARRIER: Duration = Duration::from_millis(500);
+/// More than any call needs, so a racer that writes for ever does not keep the run from ending.
+const MOST_WINDOWS: usize = 64;
+
+/// Where a round tears the connection, and how many COMMITs its call made.
+pub struct TearPlan {
+    tear: Option<Tear>,
+    commits: Cell<usize>,
+}
+
+impl<'a> Trial<'a> {
+    /// Plays `round` once for each window, until its racer gets through without being held.
+    pub fn each_window(
+        &mut self,
+        span: Span,
+        tables: &'static [Table],
+        mut round: impl FnMut(&mut Self, Window) -> Checked,
+    ) -> Checked {
+        for index in 0..MOST_WINDOWS {
+            let began = self.sandbox.history().events.len();
+            round(self, Window { span, tables, index })?;
+            let events = &self.sandbox.history().events[began..];
+            match events.iter().any(|event| matches!(event, Event::Held(..))) {
+                true => {}
+                false if index > 0 => return Ok(()),
+                false if self.expectations.missed_call.is_some() => {
+                    return Err(
+                        NotPassed::broken("the racer gets to its write", "it did not").in_control()
+                    );
+                }
+                false => {
+                    return Err(NotPassed::error("the racer could not be held before any write"));
+                }
+            }
+        }
+        Err(NotPassed::error(format!("the racer was still writing after {MOST_WINDOWS} writes")))
+    }
+
+    /// Starts a step in the second worker and holds it in the window. Past the last window there is
+    /// nothing to hold: the step runs undisturbed, and has to get through.
+    pub fn hold(&mut self, window: Window, racer: impl Into<Step>) -> Checked<Option<StepId>> {
+        const EXPECTED: &str = "undisturbed, the racer gets through";
+        let racer = self.with_terms(racer).on(Worker::SECOND);
+        let executes = racer.executes();
+        let (id, is_held) = self.sandbox.hold(window, racer)?;
+        if is_held {
+            return Ok(Some(id));
+        }
+        let mut outcome = self.finish(id)?;
+        if executes {
+            outcome.runs(EXPECTED).map_err(NotPassed::in_control)?;
+        }
+        let is_through = matches!(outcome.kind(), None | Some(Kind::NotExecuted));
+        outcome.check(EXPECTED, is_through).map(|()| None).map_err(NotPassed::in_control)
+    }
+
+    /// Lets the held racer write, and run to its end.
+    pub fn release(&mut self, racer: StepId) -> Checked<Outcome<'_, 'a>> {
+        self.sandbox.release(racer)?;
+        self.finish(racer)
+    }
+
+    /// Starts each call in a worker of its own, and lets them go together. Once each has replied or
+    /// is held in its executor, it lets them end, and shows each outcome to `judge`.
+    pub fn all_at_once(
+        &mut self,
+        attempts: Vec<Attempt>,
+        mut judge: impl FnMut(Outcome) -> Checked,
+    ) -> Checked {
+        let workers: Vec<_> = (0..attempts.len()).map(Worker).collect();
+        self.sandbox.ready(&workers)?;
+        let mut steps = Vec::new();
+        for (attempt, worker) in attempts.into_iter().zip(workers) {
+            // The barrier is the first hook call: at the clock, where a driver can be stepped.
+            steps.push(self.start(attempt.on(worker), Hold::Everything)?);
+        }
+        let limit = Instant::now() + BARRIER;
+        for &id in &steps {
+            self.sandbox.until_rest(id, Some(limit))?;
+        }
+        for &id in &steps {
+            if self.sandbox.history().arrivals_of(id).next().is_none() {
+                self.sandbox.let_go(id, Hold::At(Hook::Execute));
+            }
+        }
+        let lifted = Instant::now();
+        steps.iter().try_for_each(|id| self.until_rest(*id, lifted).map(drop))?;
+        steps.iter().for_each(|id| self.sandbox.let_go(*id, Hold::Nothing));
+        let released = Instant::now();
+        steps.into_iter().try_for_each(|id| judge(self.finish_released(id, released)?))
+    }
+
+    /// Plays `round` untorn, which counts the COMMITs, and then twice for each: without the COMMIT,
+    /// and without its reply. Every round starts over, so that the count holds.
+    pub fn each_tear(&mut self, mut round: impl FnMut(&mut Self, &TearPlan) -> Checked) -> Checked {
+        self.configure(Change::Wired)?;
+        let mut play = |tear| {
+            let plan = TearPlan { tear, commits: Cell::new(0) };
+            self.start_over()?;
+            round(self, &plan).map(|()| plan.commits.get())
+        };
+        let commits = play(None).map_err(NotPassed::in_control)?;
+        if commits == 0 {
+            return Err(NotPassed::error("the proxy saw no COMMIT to tear"));
+        }
+        for commit in 1..=commits {
+            for loss in [Loss::Commit, Loss::Reply] {
+                if play(Some(Tear { commit, loss }))? < commit {
+                    let why = format!("COMMIT {commit} never came, so nothing was torn");
+                    return Err(NotPassed::error(why));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a call through the wire. Torn, it may end in any way; untorn, it has to run.
+    pub fn call_torn(&mut self, plan: &TearPlan, attempt: Attempt) -> Checked {
+        self.sandbox.arm_wire(plan.tear)?;
+        let outcome = self.perform(attempt.on(Worker::SECOND));
+        let ended = outcome.map(|it| (it.ran(), it.to_string()));
+        plan.commits.set(self.sandbox.disarm_wire()?);
+        match ended? {
+            (false, observed) if plan.tear.is_none() => {
+                Err(NotPassed::broken("untorn, the call runs", observed))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Overwrites one stored value, as someone with access to the database can.
+    pub fn overwrite(&mut self, table: Table, id: &str, column: &str, value: &str) -> Checked {
+        let key = match table {
+            Table::Effects => "effect_key",
+            Table::Approvals => "approval_id",
+            Table::Delegations => "delegation_id",
+            _ => "receipt_id",
+        };
+        let (name, store) = (table.name(), self.sandbox.store());
+        if store.rows(table, Pick::With(key, id))?.is_empty() {
+            return Err(NotPassed::error(format!("{name} has no row {id} to edit")));
+        }
+        let (row, cell) = (store.literal(id), store.literal(value));
+        let update = format!("UPDATE {name} SET {column} = {cell} WHERE {key} = {row}");
+        Ok(self.sandbox.edit_store(&update, format!("sets {name}.{column} of {id} to {value}"))?)
+    }
+
+    /// Makes a call while the database refuses every write to one table. It must not run.
+    pub fn is_stopped_without_writes_to(&mut self, table: Table, attempt: Attempt) -> Checked {
+        self.sandbox.refuse_writes(table)?;
+        self.run(attempt)?.is_stopped_or_faults()?;
+        Ok(self.sandbox.accept_writes()?)
+    }
+}

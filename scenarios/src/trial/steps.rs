@@ -1,0 +1,135 @@
+//! The steps that scenarios are told in: what a caller, an approver and an operator do.
+
+use ctrlrun_kernel::Decision;
+use ctrlrun_model::internal::protocol::{Entry, Hook, Op, Resolution, Who};
+use ctrlrun_model::internal::{Does, Step, StepId, Worker};
+use serde_json::Value;
+
+use super::{Attempt, Outcome, Trial, Voice, entitled, yes};
+use crate::not_passed::{Checked, NotPassed};
+
+const OPERATOR: &str = "ctrlrun-verify-operator";
+
+pub fn resolution(key: &str, to: Resolution) -> Step {
+    Step::new(Op::Resolve { effect_key: key.into(), to, by: OPERATOR.into() })
+}
+
+pub fn resumption(continuation: &str, remote: Does) -> Step {
+    Step { remote, ..Step::new(Op::Resume { continuation: continuation.into() }) }
+}
+
+impl<'a> Trial<'a> {
+    /// An answer as the current kernels take it: unverified, where they verify nobody.
+    pub fn voiced(&self, voice: Voice) -> Step {
+        let Voice { answer, worker } =
+            if self.sandbox.settings().verifies_approvers { voice } else { voice.unverified() };
+        Step::new(Op::Answer(answer)).on(worker)
+    }
+
+    pub fn answer(&mut self, voice: Voice) -> Checked<Outcome<'_, 'a>> {
+        self.perform(self.voiced(voice))
+    }
+
+    /// An answer that has to be taken.
+    pub fn accepted(&mut self, voice: Voice) -> Checked {
+        self.answer(voice)?.succeeds().map(drop).map_err(NotPassed::in_control)
+    }
+
+    /// Makes a call that has to ask for approval, and gives the request's id.
+    pub fn ask(&mut self, attempt: &Attempt) -> Checked<String> {
+        self.perform(attempt.clone())?.asks_for_approval().map_err(NotPassed::in_control)
+    }
+
+    /// Starts a call in the other process that waits for approval, and gives the request's id.
+    pub fn start_waiting(&mut self, attempt: Attempt) -> Checked<(StepId, String)> {
+        let step = self.start_held(Hook::Wait, attempt.through(Entry::Wait).on(Worker::SECOND))?;
+        Ok((step, self.sandbox.history().awaited_approval(step).unwrap_or_default().into()))
+    }
+
+    /// Has `count` entitled people say yes.
+    pub fn gather(&mut self, approval: &str, attempt: &Attempt, count: u32) -> Checked {
+        let voice = |n| yes(approval, entitled(n, attempt)).on(attempt.worker);
+        (1..=count).try_for_each(|n| self.accepted(voice(n)))
+    }
+
+    /// Asks for an approval of this call, and has it granted.
+    pub fn approval_for(&mut self, attempt: &Attempt) -> Checked<String> {
+        let approval = self.ask(attempt)?;
+        self.gather(&approval, attempt, attempt.quorum)?;
+        Ok(approval)
+    }
+
+    /// The call, with a granted approval if the policy wants one.
+    pub fn cleared(&mut self, attempt: Attempt) -> Checked<Attempt> {
+        let call = &attempt.call;
+        if self.policy.loaded().decide(&call.action, &call.arguments.values).decision
+            != Decision::Approve
+        {
+            return Ok(attempt);
+        }
+        let approval = self.approval_for(&attempt)?;
+        Ok(attempt.presenting(&approval))
+    }
+
+    /// Makes a call as a persistent caller does: if it is asked for an approval, it gets one.
+    pub fn run(&mut self, attempt: Attempt) -> Checked<Outcome<'_, 'a>> {
+        let presents = attempt.call.approval.is_some() || attempt.call.entry == Entry::Wait;
+        let first = self.perform(attempt.clone())?;
+        let (id, asked) =
+            (first.id, first.requested_approval().filter(|_| !presents && !first.ran()));
+        let Some(approval) = asked else { return Ok(self.outcome(id)) };
+        self.gather(&approval, &attempt, attempt.quorum)?;
+        self.perform(attempt.presenting(&approval))
+    }
+
+    /// The positive control: a call that has to run, once, and commit.
+    pub fn control(&mut self, attempt: Attempt) -> Checked {
+        self.run(attempt)?.commits().map_err(NotPassed::in_control)
+    }
+
+    /// An attempt that provably did nothing.
+    pub fn fail_once(&mut self, attempt: Attempt) -> Checked {
+        self.run(attempt.remote(Does::Declines))?.is_failed().map_err(NotPassed::in_control)
+    }
+
+    /// An attempt whose reply is lost.
+    pub fn lose_reply(&mut self, attempt: Attempt) -> Checked {
+        let mut outcome = self.run(attempt.remote(Does::ActsThenHangsUp))?;
+        outcome.is_ambiguous().map_err(NotPassed::in_control)
+    }
+
+    pub fn try_resolve(&mut self, key: &str, to: Resolution) -> Checked<Outcome<'_, 'a>> {
+        self.perform(resolution(key, to))
+    }
+
+    pub fn resolve(&mut self, key: &str, to: Resolution) -> Checked {
+        self.try_resolve(key, to)?.succeeds().map(drop).map_err(NotPassed::in_control)
+    }
+
+    pub fn resume(&mut self, continuation: &str, remote: Does) -> Checked<Outcome<'_, 'a>> {
+        self.perform(resumption(continuation, remote))
+    }
+
+    pub fn try_delegate(
+        &mut self,
+        parent: &str,
+        grant: &Value,
+        by: &Who,
+    ) -> Checked<Outcome<'_, 'a>> {
+        self.perform(Step::new(Op::Delegate {
+            parent: parent.into(),
+            grant: grant.clone(),
+            by: by.clone(),
+        }))
+    }
+
+    /// Makes a delegation that has to be accepted, and gives its id.
+    pub fn delegate(&mut self, parent: &str, grant: &Value, by: &Who) -> Checked<String> {
+        self.try_delegate(parent, grant, by)?.text("delegation").map_err(NotPassed::in_control)
+    }
+
+    pub fn revoke(&mut self, worker: Worker, delegation: &str) -> Checked {
+        let op = Op::Revoke { delegation: delegation.into(), by: OPERATOR.into() };
+        self.perform(Step::new(op).on(worker))?.succeeds().map(drop).map_err(NotPassed::in_control)
+    }
+}
