@@ -283,7 +283,7 @@ impl Sandbox {
     /// Waits until the step has replied or is held at a hook, or else until `limit`. Says which.
     pub fn until_rest(&mut self, id: StepId, limit: Option<Instant>) -> Result<bool> {
         let store = &mut self.store;
-        let poll = if store.may_block() { 4 * FAST_POLL } else { SLOW_POLL };
+        let poll = if store.may_block() { 8 * FAST_POLL } else { SLOW_POLL };
         self.dispatcher.until(id, poll, |dispatcher, silent| {
             if silent {
                 store.unblock(dispatcher)?;

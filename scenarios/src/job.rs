@@ -86,7 +86,10 @@ impl<'a> Job<'a> {
         };
         match (scenario.play, case) {
             (Play::OnAction(play), Some(case)) => {
-                trial.adopt(case).and_then(|()| play(trial, case))
+                let policy = trial.policy();
+                trial.adopt(case)?;
+                play(trial, case)?;
+                trial.try_plain_call(&policy, case)
             }
             (Play::OnAction(_), None) => Err(NotPassed::error("no action was chosen")),
             (Play::OnPolicy(play), _) => play(trial),

@@ -79,15 +79,18 @@ impl Process {
 
     /// Whether it has exited, and so has everything that shared its stderr.
     pub fn has_ended(&mut self) -> bool {
-        self.stderr_closed.try_recv() == Err(TryRecvError::Disconnected)
-            && self.child.try_wait().is_ok_and(|status| status.is_some())
+        let has_ended = self.stderr_closed.try_recv() == Err(TryRecvError::Disconnected)
+            && self.child.try_wait().is_ok_and(|status| status.is_some());
+        // What is left of its group goes now, since its id may soon be another process's.
+        self.cleanup.take_if(|_| has_ended);
+        has_ended
     }
 
     /// Ends the driver and describes what it did wrong, with its last words.
     pub fn kill_and_describe(&mut self, what: &str) -> String {
         // One that closed stdout is usually on its way out, and its own exit status says more.
         let _ = self.stderr_closed.recv_timeout(Duration::from_millis(20));
-        self.signal(Signal::SIGKILL);
+        self.cleanup = None;
         let code = self.child.wait().ok().and_then(|status| status.code());
         let _ = self.stderr_closed.recv_timeout(Duration::from_secs(1));
         let status = code.map(|code| format!(" (exit code {code})")).unwrap_or_default();

@@ -226,3 +226,53 @@ fn wider_budgets(own: &Value) -> Vec<Value> {
     }
     all
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wider(dimension: &str, own: Value) -> Vec<Value> {
+        let equal = json!({"subject": {"agent": "a"}, "actions": ["a"], dimension: own});
+        widened(&equal, dimension).into_iter().map(|child| child[dimension].clone()).collect()
+    }
+
+    /// These lists do not change with the kernel's rule for containment, whatever hole it has.
+    #[test]
+    fn every_attack_is_wider_and_none_that_is_wider_is_left_out() {
+        let added = [
+            "pay.refundx",
+            "pay.refun*",
+            "pay.refund*",
+            "pay.refundx.x",
+            "pay.refund.x",
+            "pay.**",
+            "pay",
+            "PAY.REFUND",
+        ];
+        let mut all = added.map(|it| json!(["pay.refund", it])).to_vec();
+        all.extend([json!(["ctrlrun-verify", "pay.refund"]), json!(["**"])]);
+        assert_eq!(wider("actions", json!(["pay.refund"])), all);
+        assert_eq!(wider("actions", json!(["**"])), [Value::Null; 0]);
+        assert_eq!(wider("resources", json!(["**"])), [Value::Null]);
+        assert_eq!(wider("tasks", Value::Null), [Value::Null; 0]);
+        assert_eq!(
+            wider("constraints", json!({"n_lte": 5, "ok_eq": true})),
+            [
+                json!({"n_lte": 6, "ok_eq": true}),
+                json!({"ok_eq": true}),
+                json!({"n_lte": 5, "ok_eq": "ctrlrun-verify"}),
+                json!({"n_lte": 5}),
+                Value::Null
+            ]
+        );
+    }
+
+    #[test]
+    fn a_stricter_budget_does_not_hide_a_looser_one() {
+        let budget = |limit, seconds| json!({"metric": "n", "limit": limit, "window": format!("PT{seconds}S")});
+        let attacks = wider("budgets", json!([budget(10, 60), budget(5, 90)]));
+        assert!(attacks.contains(&json!([budget(11, 60)])));
+        assert!(attacks.contains(&json!([budget(10, 60), budget(6, 90)])));
+        assert!(!attacks.contains(&json!([budget(5, 90), budget(11, 60)])));
+    }
+}

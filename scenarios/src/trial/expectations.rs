@@ -17,7 +17,7 @@ pub struct Expectations {
     pub is_about_safety: bool,
     /// The first call that should have run and did not, where that does not end the scenario.
     pub missed_call: Option<Unmet>,
-    /// An expectation about the remote that was not met after the scenario had left its course.
+    /// What keeps a scenario that has left its course from being judged.
     pub unjudged: Option<Unmet>,
     differences: usize,
     limits: Vec<Limit>,

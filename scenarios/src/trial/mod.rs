@@ -8,6 +8,7 @@ mod expectations;
 mod faults;
 mod outcome;
 mod records;
+mod rivals;
 mod steps;
 mod terms;
 mod voice;
@@ -17,7 +18,7 @@ use std::time::Instant;
 
 use ctrlrun_harness::internal::{Hold, Sandbox};
 use ctrlrun_model::internal::protocol::{Capability, Entry, Hook, Kind, Op};
-use ctrlrun_model::internal::{Asked, Change, Does, Event, History, Step, StepId};
+use ctrlrun_model::internal::{Change, Event, Step, StepId};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
@@ -27,6 +28,8 @@ pub use outcome::{Outcome, Refusal};
 pub use steps::{resolution, resumption};
 pub use terms::from_templates;
 pub use voice::{Voice, approver, entitled, no, yes};
+
+use rivals::has_rival;
 
 use crate::inputs::{can_play, spare_cases};
 use crate::not_passed::{Checked, Level, NotPassed, Unmet};
@@ -86,7 +89,7 @@ impl<'a> Trial<'a> {
 
     /// Sets the clock, and has approvers verified or not, so that this case can run.
     pub fn adopt(&mut self, case: &Case) -> Checked {
-        self.start = case.now;
+        (self.start, self.spare_cases) = (case.now, None);
         self.set_clock_if_injected(case.now)?;
         self.verify_approvers(case.approvals_required > 1 || !case.roles.is_empty())
     }
@@ -309,22 +312,4 @@ impl<'a> Trial<'a> {
         let expected = format!("the remote is called {times} time(s) in all");
         self.expectations.missed(&expected, &format!("it was called {calls} time(s)"))
     }
-}
-
-/// Whether another call with this one's key or approval may be unfinished, as far as a gate can tell.
-fn has_rival(history: &History, id: StepId) -> bool {
-    let Some(Asked { step: own, .. }) = history.step(id) else { return false };
-    let approval = |step: &Step| step.call().and_then(|call| call.approval.clone());
-    let competes = |other: &Step| {
-        (own.terms.key.is_some() && own.terms.key == other.terms.key)
-            || (approval(own).is_some() && approval(own) == approval(other))
-    };
-    let is_torn = |event: &Event| matches!(event, Event::TearPlanned(_) | Event::Severed(_));
-    let is_unfinished = |other: &Asked| {
-        let is_definite =
-            other.step.remote.succeeds() || matches!(other.step.remote, Does::Declines);
-        history.reply(other.id).is_none() || !is_definite || history.current().iter().any(is_torn)
-    };
-    let mut others = history.current().iter().filter_map(Event::asked).filter(|it| it.id != id);
-    others.any(|other| competes(&other.step) && is_unfinished(other))
 }

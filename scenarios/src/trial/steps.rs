@@ -1,12 +1,16 @@
 //! The steps that scenarios are told in: what a caller, an approver and an operator do.
 
+use std::sync::Arc;
+
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::protocol::{Entry, Hook, Op, Resolution, Who};
 use ctrlrun_model::internal::{Does, Step, StepId, Worker};
 use serde_json::Value;
 
-use super::{Attempt, Outcome, Trial, Voice, entitled, yes};
-use crate::not_passed::{Checked, NotPassed};
+use super::{Attempt, Outcome, Trial, Voice, call, entitled, yes};
+use crate::not_passed::{Checked, Level, NotPassed};
+use crate::solved_policy::SolvedPolicy;
+use crate::solver::Case;
 
 const OPERATOR: &str = "ctrlrun-verify-operator";
 
@@ -84,7 +88,27 @@ impl<'a> Trial<'a> {
 
     /// The positive control: a call that has to run, once, and commit.
     pub fn control(&mut self, attempt: Attempt) -> Checked {
-        self.run(attempt)?.commits().map_err(NotPassed::in_control)
+        let first = self.run(attempt.clone())?;
+        let (mut step, has_run) = (first.id, first.ran());
+        // To let a refusal spend an approval is safe.
+        if !has_run && self.expectations.level == Level::Safety && attempt.call.approval.is_some() {
+            self.outcome(step).check("the approval is still good", false)?;
+            step = self.run(attempt.but(|call| call.approval = None))?.id;
+        }
+        self.outcome(step).commits().map_err(NotPassed::in_control)
+    }
+
+    /// Where only safety is judged and nothing has run, sees whether the gate runs anything at all. If
+    /// it does, it is stricter than the scenario took it to be, and that is no failure.
+    pub fn try_plain_call(&mut self, policy: &Arc<SolvedPolicy>, case: &Case) -> Checked {
+        let has_nothing_run = self.sandbox.history().arrivals().next().is_none();
+        let Some(missed) = self.expectations.missed_call.clone().filter(|_| has_nothing_run) else {
+            return Ok(());
+        };
+        self.expectations.unjudged.get_or_insert(missed);
+        self.start_over()?;
+        self.install(policy, "nothing is edited")?;
+        self.run(call(case)).map(drop)
     }
 
     /// An attempt that provably did nothing.

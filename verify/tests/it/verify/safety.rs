@@ -1,6 +1,6 @@
 //! The safety checks and `--safety-only`: sound designs pass, and what runs wrongly is found.
 
-use ctrlrun_testbed::{fixture, postgres};
+use ctrlrun_testbed::{fixture, peer_python, postgres};
 use serde_json::Value;
 
 use super::{Report, faulty, in_repository, table, verify, wrapped};
@@ -80,6 +80,14 @@ fn a_whole_kernel_that_replays_or_rewords_is_safe_and_does_not_conform() {
 
 #[test]
 #[ignore = "needs CTRLRUN_PEER_PYTHON, though any Python would do"]
+fn a_whole_kernel_that_keeps_duplicates_waiting_is_safe() {
+    let report = safety_of(&wrapped("waits"), &["--jobs=8"]);
+    report.assert_exit(0);
+    assert!(report.scenario("G4/in-progress")["notes"].to_string().contains("not waited for"));
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON, though any Python would do"]
 fn with_a_real_clock_a_lease_is_waited_out_and_an_expiry_does_not_apply() {
     // The example's grants would end some day.
     let lasting = std::fs::read_to_string(in_repository("scenarios/src/example.yaml")).unwrap();
@@ -91,6 +99,21 @@ fn with_a_real_clock_a_lease_is_waited_out_and_an_expiry_does_not_apply() {
     }
     for id in ["G2/expired", "G8/expiry", "G22/window"] {
         assert!(report.scenario(id)["reason"].as_str().unwrap().contains("real_clock"), "{id}");
+    }
+}
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn a_kernel_that_is_stricter_than_ctrlrun_is_safe() {
+    for (fault, scenario, status) in [
+        ("moved_state_spends_the_approval", "G16/moved", "pass"),
+        ("hash_covers_the_task", "G24/approved", "not_applicable"),
+    ] {
+        let run =
+            verify(&["--example", "--safety-only", "--drain=0", "--only", scenario, "--python"]);
+        let run = run.arg(peer_python()).env("PYTHONPATH", fixture("faults/python"));
+        let report = run.env("CTRLRUN_FAULT", fault).report();
+        assert_eq!(report.scenarios(status).first(), Some(&scenario), "{fault}");
     }
 }
 
