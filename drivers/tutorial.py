@@ -50,9 +50,9 @@ REPLIES: dict[str, Json] = {
 
 def call_remote(address: str, request: Json) -> None:
     host, port = address.rsplit(":", 1)
-    knock = {"id": request["id"], "hook": "execute", "arguments": request["with"]["arguments"]}
+    sent = {"id": request["id"], "hook": "execute", "arguments": request["with"]["arguments"]}
     with socket.create_connection((host, int(port))) as remote, remote.makefile() as lines:
-        remote.sendall(json.dumps(knock).encode() + b"\n")
+        remote.sendall(json.dumps(sent).encode() + b"\n")
         told = json.loads(lines.readline())  # raises if the remote hangs up
     if told["do"] == "raise":
         raise Declined if told["with"] == "not_executed" else RuntimeError(told["with"])

@@ -21,6 +21,8 @@ use crate::subject::{Subject, WorkerProcess};
 /// How often to look at something that sends no message, such as a lock or a signal's flag.
 pub const SLOW_POLL: Duration = Duration::from_millis(50);
 pub const FAST_POLL: Duration = Duration::from_micros(250);
+/// 2030-01-01, for a request that no time in particular suits, such as the first.
+pub const SOME_DAY: Timestamp = Timestamp::constant(1_893_456_000, 0);
 /// How long a worker may take to go, once it is closed or killed.
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 
@@ -147,7 +149,7 @@ impl Dispatcher {
     pub fn new(shared: Arc<Shared>) -> Result<Self> {
         Ok(Self {
             shared,
-            clock: Clock::Real(SignedDuration::ZERO),
+            clock: Clock::Injected(SOME_DAY),
             lease: SignedDuration::ZERO,
             history: History::default(),
             slowest: Duration::ZERO,

@@ -21,7 +21,7 @@ mod wire;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cleanup::{Cleanup, Leftover, ScratchFolder, remove_leftovers};
-    pub use crate::dispatcher::{Hold, Shared};
+    pub use crate::dispatcher::{Hold, SOME_DAY, Shared};
     pub use crate::driver::DriverCommand;
     pub use crate::error::Error;
     pub use crate::http_server::{HttpServer, Treats};

@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use ctrlrun_harness::internal::{Backend, Postgres, Sandbox, ScratchFolder, Shared, Sqlite, Table};
+use ctrlrun_harness::internal::{
+    Backend, Postgres, SOME_DAY, Sandbox, ScratchFolder, Shared, Sqlite, Table,
+};
 use ctrlrun_kernel::Mode;
 use ctrlrun_model::internal::protocol::{Hello, Kind};
 use ctrlrun_model::internal::{Arrival, Worker};
 use ctrlrun_reports::ScenarioResult;
-use jiff::Timestamp;
 
 use crate::inputs::{InputPicker, Inputs, require};
 use crate::job::{Job, Played};
@@ -25,8 +26,6 @@ use crate::trial::Trial;
 const MOST_TIMEOUTS: u64 = 3;
 /// How often a scenario is played while the scratch store is in trouble.
 const MOST_TRIES: usize = 3;
-/// 2030-01-01, for a policy in which nothing runs at any time.
-const SOME_DAY: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
 /// Everything that a run found: scenarios in catalogue order, then scripts.
 pub struct Findings<'a> {

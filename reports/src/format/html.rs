@@ -132,23 +132,23 @@ fn counterexample(example: &Counterexample) -> String {
 
 /// Time runs down the page, and each process has a column.
 fn timeline(steps: &[Step]) -> String {
-    let mut lanes: Vec<&str> = Vec::new();
+    let mut actors: Vec<&str> = Vec::new();
     for step in steps {
-        if !lanes.contains(&step.lane.as_str()) {
-            lanes.push(&step.lane);
+        if !actors.contains(&step.lane.as_str()) {
+            actors.push(&step.lane);
         }
     }
-    if lanes.is_empty() {
+    if actors.is_empty() {
         return String::new();
     }
     let heads: String =
-        lanes.iter().map(|lane| format!("<th scope=\"col\">{}</th>", escape(lane))).collect();
+        actors.iter().map(|actor| format!("<th scope=\"col\">{}</th>", escape(actor))).collect();
     let mut out =
         format!("<div class=\"timeline\" tabindex=\"0\"><table><tr><td></td>{heads}</tr>\n");
     for (n, step) in steps.iter().enumerate() {
         out += &format!("<tr><th scope=\"row\">{}</th>", n + 1);
-        for lane in &lanes {
-            out += &if *lane == step.lane {
+        for actor in &actors {
+            out += &if *actor == step.lane {
                 format!("<td><p>{}<b>{}</b></p></td>", escape(&step.what), escape(&step.outcome))
             } else {
                 "<td></td>".to_owned()

@@ -118,7 +118,8 @@ pub struct Findings {
 pub fn check(policy: &Policy, environment: &str, now: Timestamp) -> Findings {
     let solver = Solver::new(policy, environment);
     let mut cases: HashMap<&str, Vec<&Case>> = HashMap::new();
-    for case in solver.cases() {
+    // Where the search gave up, the action may well run.
+    for case in solver.cases().iter().chain(solver.unsolved()) {
         cases.entry(&case.proposal.name).or_default().push(case);
     }
     let subject = Subject { policy, environment, now, solver: &solver, cases };

@@ -119,7 +119,7 @@ impl ScratchStore for Schema {
     /// The grader's own connection is older than the scenario, so it is lost in a restart too.
     fn check_health(&mut self) -> Result {
         let write = format!("BEGIN; CREATE TABLE {}.grader AS SELECT 1; ROLLBACK", self.name);
-        self.connection.texts(&write)?;
+        self.connection.texts(if self.made { &write } else { "SELECT ''" })?;
         Ok(self.server.connect().map(drop)?)
     }
 

@@ -48,6 +48,23 @@ fn a_driver_that_never_starts_is_an_error_for_every_guarantee() {
 }
 
 #[test]
+fn a_driver_that_never_starts_is_not_blamed_on_postgres() {
+    let Some(server) = ctrlrun_testbed::postgres() else { return };
+    let report =
+        verify(&["--example", "--driver", "no-such-driver", "--store-url", &server.url()]).report();
+    assert!(report.scenario("G1/argument")["reason"].as_str().unwrap().contains("not found"));
+}
+
+#[test]
+fn a_driver_is_told_the_time_in_every_request_as_in_release_0_1() {
+    let driver = format!("tee -a asked | '{}' driver", env!("CARGO_BIN_EXE_ctrlrun"));
+    let mut run = verify(&["--example", "--only", "G3/repeat", "--jobs=1", "--driver", &driver]);
+    run.report().assert_exit(0);
+    let asked = fs::read_to_string(run.folder.path().join("asked")).unwrap();
+    assert!(asked.contains("hello") && asked.lines().all(|line| line.contains(r#""now":"2030-"#)));
+}
+
+#[test]
 fn a_driver_that_says_ok_without_calling_the_remote_fails() {
     let liar = until_first_call(r#"echo '{"id":'$id',"ok":{}}'"#);
     let report = verify(&["--example", "--driver", &liar]).report();
