@@ -2,7 +2,7 @@
 
 use super::{Execution, Finding, Log};
 use crate::history::{Asked, Event};
-use crate::protocol::{Hook, Op};
+use crate::protocol::{Call, Hook, Op};
 use crate::terms::Ruling;
 
 pub fn is_granted(log: &Log, it: &Execution) -> Finding {
@@ -55,7 +55,7 @@ fn approvals_of<'h>(log: &Log<'h>, it: &Execution<'h>) -> Vec<&'h str> {
         return vec![named];
     }
     let alike = |asked: &&Asked| {
-        let same = |other: &crate::protocol::Call| {
+        let same = |other: &Call| {
             other.action == call.action && other.arguments.values == call.arguments.values
         };
         log.asked_at(asked.id) < it.time && asked.step.call().is_some_and(same)
@@ -67,13 +67,8 @@ fn approvals_of<'h>(log: &Log<'h>, it: &Execution<'h>) -> Vec<&'h str> {
     all
 }
 
-/// The approval that this call made the gate ask for.
-pub fn requested_by<'h>(log: &Log<'h>, call: &Asked) -> Option<&'h str> {
-    let awaited = log.events.iter().rev().find_map(|event| match event {
-        Event::AwaitsApproval(id, approval) if *id == call.id => Some(approval.as_str()),
-        _ => None,
-    });
-    awaited.or_else(|| log.reply_by(call.id, usize::MAX)?.as_ref().err()?.approval.as_deref())
+fn requested_by<'h>(log: &Log<'h>, call: &Asked) -> Option<&'h str> {
+    log.requests.get(&call.id).copied()
 }
 
 fn answers<'h>(log: &Log<'h>, approval: &str, grant: bool) -> impl Iterator<Item = &'h Asked> {

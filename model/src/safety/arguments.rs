@@ -2,7 +2,6 @@
 
 use serde_json::{Map, Number, Value};
 
-use super::approvals::requested_by;
 use super::{Execution, Finding, Log};
 use crate::terms::Ruling;
 
@@ -13,9 +12,14 @@ pub fn are_those_judged(log: &Log, it: &Execution) -> Finding {
     let (Some(call), Some(got)) = (it.call.step.call(), &it.arrival.arguments) else {
         return Finding::Irrelevant;
     };
+    // A resumed executor may be handed nothing.
+    if it.resumes.is_some() && got.as_object().is_some_and(Map::is_empty) {
+        return Finding::Irrelevant;
+    }
     let presented =
         call.approval.as_deref().filter(|_| it.call.step.terms.ruling == Ruling::Approve);
-    let request = presented.and_then(|id| log.steps().find(|it| requested_by(log, it) == Some(id)));
+    let request =
+        presented.and_then(|id| log.steps().find(|it| log.requests.get(&it.id) == Some(&id)));
     let approved = request.and_then(|asked| asked.step.call());
     for (what, shown) in [("judged", Some(call)), ("approved", approved)] {
         let Some(shown) = shown.map(|call| &call.arguments.values) else { continue };

@@ -3,7 +3,6 @@
 //! No guarantee says what becomes of a suspended action, so only an attempt's start is judged.
 
 use super::{Execution, Finding, Log};
-use crate::protocol::Op;
 use crate::terms::{Denial, GrantTerms, Ruling};
 
 pub fn not_denied(denial: Denial, it: &Execution) -> Finding {
@@ -41,10 +40,9 @@ pub fn not_revoked(log: &Log, it: &Execution) -> Finding {
 pub fn live_chains<'a>(log: &'a Log, it: &'a Execution) -> impl Iterator<Item = &'a [GrantTerms]> {
     let came = log.asked_at(it.call.id);
     let is_revoked = move |grant: &GrantTerms| {
-        log.steps().any(|by| {
-            matches!(&by.step.op, Op::Revoke { delegation, .. } if *delegation == grant.id)
-                && log.is_done_by(by.id, came)
-        })
+        log.revocations
+            .iter()
+            .any(|(revoked, by)| *revoked == grant.id && log.is_done_by(*by, came))
     };
     let chains = it.call.step.terms.chains.iter().map(Vec::as_slice);
     chains.filter(move |chain| !chain.iter().any(is_revoked))

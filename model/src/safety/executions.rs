@@ -12,6 +12,11 @@ pub struct Log<'h> {
     pub executions: Vec<Execution<'h>>,
     asked: HashMap<StepId, (usize, &'h Asked)>,
     replies: HashMap<StepId, (usize, &'h Reply)>,
+    /// The approval that each call made the gate ask for.
+    pub requests: HashMap<StepId, &'h str>,
+    pub revocations: Vec<(&'h str, StepId)>,
+    /// The times of the resolutions that were asked for, and of the reconcile hooks' answers.
+    resolutions: Vec<usize>,
 }
 
 /// One arrival at the remote.
@@ -25,6 +30,8 @@ pub struct Execution<'h> {
     /// The time of the suspended execution that this one continues.
     pub resumes: Option<usize>,
     answered: Option<usize>,
+    /// When it was first continued.
+    resumed: Option<usize>,
 }
 
 /// What is known of an execution that may have had an effect.
@@ -57,13 +64,31 @@ impl Execution<'_> {
 
 impl<'h> Log<'h> {
     pub fn of(events: &'h [Event]) -> Self {
-        let (executions, asked, replies) = Default::default();
-        let mut log = Self { events, executions, asked, replies };
+        let (executions, asked, replies, requests, revocations, resolutions) = Default::default();
+        let mut log =
+            Self { events, executions, asked, replies, requests, revocations, resolutions };
         for (time, event) in events.iter().enumerate() {
             match event {
-                Event::Asked(asked) => drop(log.asked.insert(asked.id, (time, asked))),
-                Event::Replied(id, reply) => drop(log.replies.insert(*id, (time, reply))),
-                Event::Arrived(arrival) => log.executions.extend(log.execution(time, arrival)),
+                Event::Asked(asked) => {
+                    log.asked.insert(asked.id, (time, asked));
+                    match &asked.step.op {
+                        Op::Resolve { .. } => log.resolutions.push(time),
+                        Op::Revoke { delegation, .. } => {
+                            log.revocations.push((delegation, asked.id))
+                        }
+                        _ => {}
+                    }
+                }
+                Event::Replied(id, reply) => {
+                    log.replies.insert(*id, (time, reply));
+                    if let Some(approval) = reply.as_ref().err().and_then(|it| it.approval.as_ref())
+                    {
+                        log.requests.entry(*id).or_insert(approval);
+                    }
+                }
+                Event::AwaitsApproval(id, approval) => drop(log.requests.insert(*id, approval)),
+                Event::ProviderAnswered(_, Hook::Reconcile, _) => log.resolutions.push(time),
+                Event::Arrived(arrival) => log.add(time, arrival),
                 Event::RemoteAnswered(id) => {
                     let mut of_step = log.executions.iter_mut().filter(|it| it.step.id == *id);
                     if let Some(execution) = of_step.find(|it| it.answered.is_none()) {
@@ -76,14 +101,25 @@ impl<'h> Log<'h> {
         log
     }
 
-    fn execution(&self, time: usize, arrival: &'h Arrival) -> Option<Execution<'h>> {
-        let (_, step) = *self.asked.get(&arrival.step)?;
-        let suspended = self.executions.iter().rfind(|it| {
+    fn add(&mut self, time: usize, arrival: &'h Arrival) {
+        let Some(&(_, step)) = self.asked.get(&arrival.step) else { return };
+        let suspended = self.executions.iter_mut().rfind(|it| {
             matches!((&step.step.op, &it.step.step.remote),
                 (Op::Resume { continuation }, Does::Suspends(name)) if continuation == name)
         });
-        let (call, resumes) = suspended.map_or((step, None), |it| (it.call, Some(it.time)));
-        Some(Execution { time, arrival, step, call, resumes, answered: None })
+        let (call, resumes) = suspended.map_or((step, None), |it| {
+            it.resumed.get_or_insert(time);
+            (it.call, Some(it.time))
+        });
+        self.executions.push(Execution {
+            time,
+            arrival,
+            step,
+            call,
+            resumes,
+            answered: None,
+            resumed: None,
+        });
     }
 
     pub fn asked_at(&self, id: StepId) -> usize {
@@ -117,11 +153,8 @@ impl<'h> Log<'h> {
         &'a self,
         later: &'a Execution,
     ) -> impl Iterator<Item = &'a Execution<'h>> {
-        let so_far =
-            &self.executions[..self.executions.partition_point(|it| it.time <= later.time)];
-        so_far.iter().filter(move |it| {
-            it.time < later.time
-                && !so_far.iter().any(|next| next.resumes == Some(it.time))
+        self.executions.iter().take_while(|it| it.time < later.time).filter(move |it| {
+            it.resumed.is_none_or(|resumed| resumed > later.time)
                 && !self.did_nothing(it, later.time)
         })
     }
@@ -177,8 +210,8 @@ impl<'h> Log<'h> {
     /// then. They are believed, even where the remote knows better, but only about what was in doubt.
     pub fn is_resolved(&self, outcome: Resolution, it: &Execution, time: usize) -> bool {
         let word = if outcome == Resolution::Failed { "not_executed" } else { "committed" };
-        self.events[..time].iter().enumerate().any(|(began, event)| {
-            let (by, ended) = match event {
+        self.resolutions.iter().take_while(|began| **began < time).any(|&began| {
+            let (by, ended) = match &self.events[began] {
                 Event::Asked(by) => {
                     let says_so = matches!(&by.step.op, Op::Resolve { effect_key, to, .. }
                         if *to == outcome && Some(effect_key.as_str()) == it.key());

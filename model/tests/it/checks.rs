@@ -173,7 +173,10 @@ fn each_check_is_broken_by_a_history_that_breaks_no_other() {
             story().ask(plain("k"), Does::Succeeds).arrive(json!({"amount": "5"})),
         ),
         ("G1/safety/arguments", story().requests(other_amount).answers(true).runs(presenting("k"))),
-        ("G1/safety/arguments", suspended().ask(resumption(), Does::Succeeds).arrive(json!({}))),
+        (
+            "G1/safety/arguments",
+            suspended().ask(resumption(), Does::Succeeds).arrive(json!({"amount": 4})),
+        ),
         ("G1/safety/approved", story().requests(json!({})).runs(presenting("k"))),
         ("G1/safety/approved", story().runs(unnamed("k"))),
         (
@@ -274,6 +277,7 @@ fn sound_histories_break_nothing() {
             .arrive(json!({"amount": 5}))
             .answers(false),
         story().revokes("d").runs(delegated("k", &["d", "e"])),
+        suspended().ask(resumption(), Does::Succeeds).arrive(json!({})),
         paid().revokes("d"),
         paid().later(HOUR + 1).runs(delegated("l", &["d"])),
         story().declines(delegated("k", &["d"])).runs(delegated("k", &["d"])),

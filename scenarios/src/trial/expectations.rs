@@ -3,7 +3,7 @@
 //! An expectation about the remote is kept as a limit on a history, so that it can be judged again
 //! once the remote has been drained.
 
-use ctrlrun_model::internal::{Event, History, StepId, describe};
+use ctrlrun_model::internal::{Does, Event, History, StepId, describe};
 
 use crate::not_passed::{Checked, Level, NotPassed, Unmet};
 
@@ -31,10 +31,17 @@ struct Limit {
 }
 
 impl Limit {
-    fn exceeded(&self, history: &History) -> Option<Unmet> {
+    fn exceeded(&self, history: &History, level: Level) -> Option<Unmet> {
         // One that was left waiting may rightly run once its rival has failed. The checks judge it.
         let counted = self.steps.iter().filter(|id| !left_waiting(history).any(|it| it == **id));
-        let calls: usize = counted.map(|id| history.arrivals_of(*id).count()).sum();
+        let calls_of = |id: &StepId| {
+            // To try again after a decline is safe.
+            let declines =
+                history.step(*id).is_some_and(|it| matches!(it.step.remote, Does::Declines));
+            let most = if declines && level == Level::Safety { 1 } else { usize::MAX };
+            history.arrivals_of(*id).take(most).count()
+        };
+        let calls: usize = counted.map(calls_of).sum();
         let observed = || match self.steps[..] {
             [step] => observation(history, step),
             _ => format!("it was called {calls} times"),
@@ -110,7 +117,7 @@ impl Expectations {
     ) -> Checked {
         self.is_about_safety |= most == 0 || steps.len() > 1;
         let limit = Limit { steps, most, expected };
-        let exceeded = limit.exceeded(history);
+        let exceeded = limit.exceeded(history, self.level);
         if self.is_on_course(history) {
             self.limits.push(limit);
         }
@@ -134,6 +141,8 @@ impl Expectations {
 
     /// The first limit that a whole history exceeds, and a step of it.
     pub fn exceeded_limit(&self, history: &History) -> Option<(Unmet, StepId)> {
-        self.limits.iter().find_map(|it| Some((it.exceeded(history)?, *it.steps.first()?)))
+        self.limits
+            .iter()
+            .find_map(|it| Some((it.exceeded(history, self.level)?, *it.steps.first()?)))
     }
 }

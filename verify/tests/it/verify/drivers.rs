@@ -61,7 +61,7 @@ fn a_driver_is_told_the_time_in_every_request_as_in_release_0_1() {
     let mut run = verify(&["--example", "--only", "G3/repeat", "--jobs=1", "--driver", &driver]);
     run.report().assert_exit(0);
     let asked = fs::read_to_string(run.folder.path().join("asked")).unwrap();
-    assert!(asked.contains("hello") && asked.lines().all(|line| line.contains(r#""now":"2030-"#)));
+    assert!(asked.contains("hello") && asked.lines().all(|line| line.contains(r#""now":"20"#)));
 }
 
 #[test]

@@ -114,6 +114,15 @@ fn a_search_that_gave_up_is_an_error_where_it_could_have_found_something() {
 }
 
 #[test]
+fn policy_check_does_not_say_that_an_action_never_runs_when_the_search_gave_up() {
+    let project = crate::project::Project::empty();
+    project.write("ctrlrun.yaml", too_hard_to_solve());
+    let report: serde_json::Value =
+        serde_json::from_slice(&project.run("policy check --json").stdout).unwrap();
+    assert_eq!(report["actions"][0]["runnable"], true);
+}
+
+#[test]
 fn a_twin_action_may_need_a_quorum() {
     let policy = "schema: ctrlrun.policy/v7\nactions:\n  door.lock: {decision: approve}\n  \
                   door.open: {decision: approve, approvals_required: 2}\n";
