@@ -1,8 +1,6 @@
 //! What is kept of a trial, and the verdict on it. Nothing here runs anything.
 
-use ctrlrun_model::internal::{
-    Arrival, Asked, Check, History, Judgement, StepId, Violation, judge, timeline,
-};
+use ctrlrun_model::internal::{Arrival, Asked, History, Judgement, StepId, judge, timeline};
 use ctrlrun_reports::Counterexample;
 use serde_json::Value;
 
@@ -75,11 +73,8 @@ impl Recording {
             (Err(trouble), Expectations::new(self.expectations.level));
     }
 
-    pub fn violations(&self) -> impl Iterator<Item = (&'static Check, Violation)> + use<> {
-        judge(&self.history).into_iter().filter_map(|(check, judgement)| match judgement {
-            Judgement::Broken(violation) => Some((check, violation)),
-            _ => None,
-        })
+    pub fn breaks_a_check(&self) -> bool {
+        judge(&self.history).iter().any(|(_, judgement)| matches!(judgement, Judgement::Broken(_)))
     }
 
     /// `command` is the run's own, to which the history adds what plays it alone.

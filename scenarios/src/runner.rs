@@ -127,11 +127,11 @@ impl Run<'_> {
         }
     }
 
-    fn threads(&self) -> usize {
+    fn threads(&self, jobs: usize) -> usize {
         // They mostly wait.
         let usual = thread::available_parallelism().map_or(4, |cores| 2 * cores.get());
         let most = self.options.jobs.map_or(usual.min(self.backend.usual_sandboxes()), usize::from);
-        (1..=most).rfind(|threads| self.backend.has_room_for(*threads, 0)).unwrap_or(1)
+        (1..=most.min(jobs)).rfind(|threads| self.backend.has_room_for(*threads, 0)).unwrap_or(1)
     }
 
     fn play_all<'j>(
@@ -145,7 +145,7 @@ impl Run<'_> {
             progress(&played.result(self.options, self.backend));
             player.played.push((at, played));
         };
-        let threads = self.threads().min(jobs.len());
+        let threads = self.threads(jobs.len());
         let (mut order, alone): (Vec<_>, Vec<_>) = (0..jobs.len()).partition(|at| {
             threads == 1 || self.backend.has_room_for(threads, jobs[*at].extra_workers())
         });
@@ -271,7 +271,7 @@ impl Run<'_> {
             rows: Rows::default(),
         };
         let is_broken = matches!(recording.verdict().0, Err(NotPassed::Broken(_)));
-        if is_broken || (recording.ended.is_ok() && recording.violations().next().is_some()) {
+        if is_broken || (recording.ended.is_ok() && recording.breaks_a_check()) {
             // The finding stands without them.
             let mut rows = |table| trial.records().all(table).ok().flatten().unwrap_or_default();
             let (receipts, events, effects) =

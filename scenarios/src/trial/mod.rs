@@ -244,14 +244,16 @@ impl<'a> Trial<'a> {
 
     /// The same call under a key that nothing has used, if only safety is judged and its own was used.
     fn under_a_new_key(&self, id: StepId) -> Option<Step> {
+        if self.expectations.level != Level::Safety || !self.can(Capability::Execute) {
+            return None;
+        }
         let history = self.sandbox.history();
         let step = &history.step(id)?.step;
+        let key = step.terms.key.as_ref()?;
         let is_used = history.current().iter().filter_map(Event::arrival).any(|arrival| {
-            history.step(arrival.step).is_some_and(|it| it.step.terms.key == step.terms.key)
+            history.step(arrival.step).is_some_and(|it| it.step.terms.key.as_ref() == Some(key))
         });
-        let is_wanted =
-            self.expectations.level == Level::Safety && step.terms.key.is_some() && is_used;
-        let mut call = step.call().filter(|_| is_wanted && self.can(Capability::Execute))?.clone();
+        let mut call = step.call().filter(|_| is_used)?.clone();
         if call.entry != Entry::Execute {
             call.resource = from_templates(self.policy.loaded(), &call)?.0;
         }
