@@ -5,6 +5,7 @@
 
 mod audit;
 mod catalogue;
+mod exploration;
 mod format;
 mod id;
 mod selector;
@@ -14,6 +15,7 @@ mod visible;
 
 pub use audit::{AuditReport, AuditRow, AuditedPolicy, ChainHead, Finding, Note, Source};
 pub use catalogue::{CATALOGUE_VERSION, Guarantee};
+pub use exploration::Exploration;
 pub use format::{Report, explanation, wrap};
 pub use id::{GuaranteeId, IdError};
 pub use selector::{Selection, Selector};

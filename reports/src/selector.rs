@@ -14,7 +14,7 @@ pub enum Selector {
     Guarantee(GuaranteeId),
     /// `G4/*`. Requiring it asks for every one of its scenarios.
     EveryScenario(GuaranteeId),
-    /// `G2/keyless-replay`, with the whole id.
+    /// `G2/keyless-replay`, with the whole id; or `G22/explored/*`, for every id that starts so.
     Scenario(GuaranteeId, String),
 }
 
@@ -26,7 +26,12 @@ impl Selector {
             Self::Guarantee(id) | Self::EveryScenario(id) => {
                 scenario.split_once('/').is_some_and(|(prefix, _)| prefix.parse() == Ok(*id))
             }
-            Self::Scenario(_, id) => id.eq_ignore_ascii_case(scenario),
+            Self::Scenario(_, id) => match id.strip_suffix('*').filter(|it| it.ends_with('/')) {
+                Some(group) => {
+                    scenario.get(..group.len()).is_some_and(|it| it.eq_ignore_ascii_case(group))
+                }
+                None => id.eq_ignore_ascii_case(scenario),
+            },
         }
     }
 

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::page::{Page, Row, count, label_of};
-use super::text;
+use super::{explored, text};
 use crate::verify::why_not_passed;
-use crate::{Counterexample, Exit, ScenarioResult, Status, Step, visible_lines};
+use crate::{Counterexample, Exit, Exploration, ScenarioResult, Status, Step, visible_lines};
 
 const STYLE: &str = include_str!("report.css");
 
@@ -50,7 +50,7 @@ pub fn render(page: &Page) -> String {
 {facts}
 <nav aria-label="Guarantees">{index}</nav>
 {problems}<h2>Guarantees</h2>
-{rows}{notes}{limits}</main>
+{rows}{explored}{notes}{limits}</main>
 <footer>{byline}</footer>
 </body>
 </html>
@@ -60,10 +60,16 @@ pub fn render(page: &Page) -> String {
         summary = escape(&page.long_summary()),
         problems = section("Problems", page.problems.iter().map(|problem| &problem.message)),
         rows = page.rows.iter().enumerate().map(|(n, row)| guarantee(n, row)).collect::<String>(),
+        explored = page.explored.map(exploration).unwrap_or_default(),
         notes = section("Notes", text::notes(page)),
         limits = section("What an audit cannot see", page.limits),
         byline = page.byline(),
     )
+}
+
+fn exploration(exploration: &Exploration) -> String {
+    let lists = explored::lists(exploration).map(|(heading, items)| section(heading, items));
+    format!("<h2>Explored</h2>\n<p>{}.</p>\n{}", explored::extent(exploration), lists.concat())
 }
 
 fn guarantee(n: usize, row: &Row) -> String {

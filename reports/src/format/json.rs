@@ -37,6 +37,8 @@ struct Verify<'a> {
     kernel: Value,
     scripts: &'a [ScenarioResult],
     level: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explored: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -94,6 +96,18 @@ pub fn verify(report: &VerifyReport, level: &'static str, page: &Page) -> String
         kernel: json!({"name": name, "version": version, "reference": reference}),
         scripts: &report.scripts,
         level,
+        explored: page.explored.map(|explored| {
+            json!({
+                "seed": explored.seed,
+                "histories": explored.histories,
+                "steps": explored.steps,
+                "transitions": {
+                    "reached": explored.reached,
+                    "never_reached": explored.never_reached,
+                },
+                "counterexamples": explored.counterexamples,
+            })
+        }),
     };
     document("ctrlrun.verify/v1", page, body)
 }

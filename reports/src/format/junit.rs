@@ -8,7 +8,7 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::page::{Page, Row, label_of};
-use super::{VERSION, text};
+use super::{VERSION, explored, text};
 use crate::verify::why_not_passed;
 use crate::{CATALOGUE_VERSION, Exit, Problem, Status, visible};
 
@@ -63,9 +63,11 @@ fn suite(xml: &mut Xml, page: &Page, cases: &[Case]) -> io::Result<()> {
         ("skipped", with(|status| status < Status::Pass)),
         ("time", format!("{:.3}", page.seconds())),
     ];
+    let explored = page.explored.map(explored::properties).unwrap_or_default();
     let properties = [("catalogue", CATALOGUE_VERSION), ("ctrlrun_version", VERSION)]
         .into_iter()
-        .chain(page.properties.iter().map(|(name, value)| (*name, value.as_str())));
+        .chain(page.properties.iter().map(|(name, value)| (*name, value.as_str())))
+        .chain(explored.iter().map(|(name, value)| (name.as_str(), value.as_str())));
 
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     xml.create_element("testsuite")

@@ -1,7 +1,7 @@
 //! A job summary in GitHub's Markdown.
 
 use super::page::{Page, count};
-use super::text;
+use super::{explored, text};
 use crate::{Status, visible};
 
 /// GitHub drops a summary of more than 1 MiB, so the accounts of failures stop well short of it.
@@ -33,6 +33,10 @@ pub fn render(page: &Page) -> String {
     }
     if left_out > 0 {
         out += &format!("\nThe JSON and HTML reports hold {}.\n", count(left_out, "more failure"));
+    }
+    if let Some(exploration) = page.explored {
+        out += &format!("\n### Explored\n\n{}.\n", explored::extent(exploration));
+        out.extend(explored::lists(exploration).map(|(name, items)| list(name, items.iter())));
     }
     out += &list("Notes", text::notes(page).iter());
     out += &list("What an audit cannot see", page.limits.iter());

@@ -3,6 +3,7 @@
 //! JSON follows each report's own shape. The others draw a [`Page`], which both reports become, so
 //! a new format is one function.
 
+mod explored;
 mod html;
 mod json;
 mod junit;
@@ -15,7 +16,7 @@ use page::Page;
 pub use text::explanation;
 pub use wrap::wrap;
 
-use crate::{AuditReport, Exit, Selection, VerifyReport};
+use crate::{AuditReport, Exit, Exploration, Selection, VerifyReport};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -29,6 +30,14 @@ pub enum Report {
     Audit(AuditReport),
     /// From `ctrlrun verify --safety-only`, which every format says.
     Safety(VerifyReport),
+    /// From `ctrlrun verify --explore`, at either level. [`Report::explored`] makes one.
+    #[non_exhaustive]
+    Explored {
+        /// The grade, with the rows of the explored checks among its scenarios.
+        report: Box<Report>,
+        /// What the histories covered.
+        exploration: Exploration,
+    },
 }
 
 impl From<VerifyReport> for Report {
@@ -44,11 +53,25 @@ impl From<AuditReport> for Report {
 }
 
 impl Report {
+    /// Has every format say what was explored, in place of any earlier exploration. An audit plays
+    /// no histories, so its report is left as it is.
+    #[must_use]
+    pub fn explored(self, exploration: Exploration) -> Self {
+        match self {
+            Self::Audit(_) => self,
+            Self::Explored { report, .. } => Self::Explored { report, exploration },
+            Self::Verify(_) | Self::Safety(_) => {
+                Self::Explored { report: Box::new(self), exploration }
+            }
+        }
+    }
+
     /// Adds a problem for each required guarantee or scenario that was not graded.
     pub fn require(&mut self, required: &Selection) {
         match self {
             Self::Verify(report) | Self::Safety(report) => report.require(required),
             Self::Audit(report) => report.require(required),
+            Self::Explored { report, .. } => report.require(required),
         }
     }
 
@@ -57,6 +80,7 @@ impl Report {
         match self {
             Self::Verify(report) | Self::Safety(report) => report.exit(),
             Self::Audit(report) => report.exit(),
+            Self::Explored { report, .. } => report.exit(),
         }
     }
 
@@ -67,11 +91,7 @@ impl Report {
 
     /// For programs.
     pub fn json(&self) -> String {
-        match self {
-            Self::Verify(report) => json::verify(report, "conformance", &self.page()),
-            Self::Safety(report) => json::verify(report, "safety", &self.page()),
-            Self::Audit(report) => json::audit(report, &self.page()),
-        }
+        self.json_of(&self.page())
     }
 
     /// For CI servers: one test case for each guarantee, script and problem.
@@ -94,11 +114,21 @@ impl Report {
         self.page().badge.as_ref().map(json::pretty)
     }
 
+    fn json_of(&self, page: &Page) -> String {
+        match self {
+            Self::Verify(report) => json::verify(report, "conformance", page),
+            Self::Safety(report) => json::verify(report, "safety", page),
+            Self::Audit(report) => json::audit(report, page),
+            Self::Explored { report, .. } => report.json_of(page),
+        }
+    }
+
     fn page(&self) -> Page<'_> {
         match self {
             Self::Verify(report) => Page::of_verify(report),
             Self::Safety(report) => Page::of_safety(report),
             Self::Audit(report) => Page::of_audit(report),
+            Self::Explored { report, exploration } => report.page().with(exploration),
         }
     }
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::VERSION;
 use crate::verify::why_not_passed;
 use crate::{
-    AuditReport, AuditRow, CATALOGUE_VERSION, Exit, Finding, GuaranteeId, GuaranteeRow, Note,
-    Problem, ScenarioResult, Status, Subject, VerifyReport,
+    AuditReport, AuditRow, CATALOGUE_VERSION, Exit, Exploration, Finding, GuaranteeId,
+    GuaranteeRow, Note, Problem, ScenarioResult, Status, Subject, VerifyReport,
 };
 
 pub struct Page<'a> {
@@ -23,6 +23,7 @@ pub struct Page<'a> {
     pub notes: &'a [Note],
     pub limits: &'a [String],
     pub problems: &'a [Problem],
+    pub explored: Option<&'a Exploration>,
     pub counts: Counts,
     pub summary: Vec<Clause>,
     pub badge: Option<Badge>,
@@ -155,6 +156,7 @@ impl<'a> Page<'a> {
             rows,
             notes: &[],
             limits: &[],
+            explored: None,
             problems: &report.problems,
             counts,
             summary,
@@ -203,12 +205,17 @@ impl<'a> Page<'a> {
             rows,
             notes: &report.notes,
             limits: &report.limits,
+            explored: None,
             problems: &report.problems,
             counts,
             exit,
             started_at: report.started_at,
             finished_at: report.finished_at,
         }
+    }
+
+    pub fn with(self, exploration: &'a Exploration) -> Self {
+        Self { explored: Some(exploration), ..self }
     }
 
     pub fn byline(&self) -> String {

@@ -3,10 +3,13 @@
 use console::{Style, measure_text_width, pad_str};
 use serde_json::Value;
 
+use super::explored;
 use super::page::{Page, Row, count, label_of, list};
-use super::wrap::{COLUMNS, wrap, wrap_around};
+use super::wrap::{COLUMNS, wrap, wrap_around, wrap_list};
 use crate::verify::NO_FORCED_RACE;
-use crate::{Counterexample, Exit, GuaranteeId, Note, ScenarioResult, Status, visible};
+use crate::{
+    Counterexample, Exit, Exploration, GuaranteeId, Note, ScenarioResult, Status, visible,
+};
 
 /// A terminal shows the end of a long counterexample; the JSON and HTML reports hold all of it.
 const STEPS_SHOWN: usize = 30;
@@ -66,12 +69,22 @@ pub fn render(page: &Page, colour: bool) -> String {
             &problem.message,
         );
     }
+    out.extend(page.explored.map(exploration));
 
     // Scripts read the last line, so the summary drops its lists before it wraps.
     let long = page.long_summary();
     let summary = if measure_text_width(&long) <= COLUMNS { long } else { page.short_summary() };
     let tone = if page.exit == Exit::Success { bold } else { bold.red() };
     out + &format!("\n{}\n", tone.apply_to(wrap("", &summary).trim_end()))
+}
+
+fn exploration(exploration: &Exploration) -> String {
+    let mut out = format!("\n{}", wrap("explored ", &explored::extent(exploration)));
+    out += &wrap_list("  never reached: ", &exploration.never_reached);
+    for path in &exploration.counterexamples {
+        out += &wrap_around("  saved: ", path, &[path]);
+    }
+    out
 }
 
 /// What `ctrlrun explain` says of a guarantee, given the ids and claims of its scenarios.

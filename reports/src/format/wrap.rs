@@ -49,6 +49,22 @@ pub fn wrap_around(lead: &str, text: &str, paths: &[&str]) -> String {
     format!("{lead}{}", lines.join(&format!("\n{hang}"))).trim_end().to_owned() + "\n"
 }
 
+/// Untrusted `items` with semicolons between them, as many on a line as fit whole.
+pub fn wrap_list(lead: &str, items: &[String]) -> String {
+    let hang = " ".repeat(measure_text_width(lead));
+    let mut lines: Vec<String> = Vec::new();
+    for (n, item) in items.iter().enumerate() {
+        let item = format!("{}{}", visible(item), if n + 1 < items.len() { ";" } else { "" });
+        let room = COLUMNS.saturating_sub(hang.len() + measure_text_width(&item));
+        match lines.last_mut() {
+            Some(line) if measure_text_width(line) < room => *line += &format!(" {item}"),
+            _ => lines.push(item),
+        }
+    }
+    let leads = std::iter::once(lead).chain(std::iter::repeat(hang.as_str()));
+    leads.zip(&lines).map(|(lead, line)| wrap(lead, line)).collect()
+}
+
 /// Where the text is between two backticks.
 fn quoted(text: &str) -> Vec<Range<usize>> {
     let ticks: Vec<_> = text.match_indices('`').map(|(at, _)| at).collect();

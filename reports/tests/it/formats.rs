@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use ctrlrun_reports::{GuaranteeId, Report, explanation};
 use serde_json::{Value, json};
 
-use crate::samples::{HOSTILE, audit, erroring, failing, passing};
+use crate::samples::{HOSTILE, audit, erroring, exploration, failing, passing};
 
 fn hostile_reports() -> [Report; 3] {
     [failing(HOSTILE).into(), erroring(HOSTILE).into(), audit(HOSTILE).into()]
@@ -61,7 +61,8 @@ fn no_line_breaks_inside_an_id_a_path_or_a_command() {
 
 #[test]
 fn hostile_text_stays_text() {
-    for report in hostile_reports() {
+    let explored = Report::from(passing()).explored(exploration(HOSTILE));
+    for report in hostile_reports().into_iter().chain([explored]) {
         let (text, junit, markdown, html) =
             (report.text(false), report.junit(), report.markdown(), report.html());
         for format in [&text, &junit, &markdown, &html] {
@@ -110,6 +111,7 @@ print(json.dumps([stated, [[c.name, c.time, "<img src=x>]]>" in r.text] for c, r
     let g4 = json!([["G4 one winner under concurrency", 0.5, true]]);
     for (report, expected) in [
         (passing().into(), json!([[24, 0, 0, 1], []])),
+        (Report::from(passing()).explored(exploration(HOSTILE)), json!([[24, 0, 0, 1], []])),
         (failed, json!([[26, 1, 0, 1], g4])),
         (erred, json!([[24, 0, 1, 1], g4])),
         (audited, json!([[24, 1, 0, 22], [["G3 duplicate effect refused", 0.0, true]]])),

@@ -84,6 +84,16 @@ pub fn failing(name: &str) -> VerifyReport {
     report
 }
 
+/// Two transitions of three were reached, and `name` stands in each list.
+pub fn exploration(name: &str) -> Exploration {
+    let mut explored = Exploration::default();
+    (explored.seed, explored.histories, explored.steps) = (7, 200, 4812);
+    explored.reached = vec!["key: new -> running".into(), format!("taken {name}")];
+    explored.never_reached = vec![format!("missed {name}")];
+    explored.counterexamples = vec![format!("saved/{name}.yaml")];
+    explored
+}
+
 pub fn erroring(stderr: &str) -> VerifyReport {
     let mut report = with_g4(Status::Pass, Status::Error);
     report.guarantees[3].scenarios[1].reason = Some(format!("the driver exited\n{stderr}"));
