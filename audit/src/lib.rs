@@ -52,6 +52,7 @@ pub struct Audit {
     policies: Vec<Policy>,
     expected_head: Option<ChainHead>,
     progress: Option<Box<Progress>>,
+    is_at_rest: bool,
 }
 
 impl Audit {
@@ -77,6 +78,12 @@ impl Audit {
     #[must_use]
     pub fn on_progress(self, progress: impl Fn(u64, Option<u64>) + Send + Sync + 'static) -> Audit {
         Audit { progress: Some(Box::new(progress)), ..self }
+    }
+
+    /// Says that nobody is writing to the store, so that a missing receipt is not waited for.
+    #[must_use]
+    pub fn at_rest(self) -> Audit {
+        Audit { is_at_rest: true, ..self }
     }
 
     /// Audits a SQLite store or a JSON lines export, whichever the file is.
@@ -119,7 +126,7 @@ impl Audit {
                 continue;
             }
             read?;
-            let may_be_live = snapshot.may_be_live();
+            let may_be_live = !self.is_at_rest && snapshot.may_be_live();
             drop(snapshot);
 
             let walked = case.judge()?;

@@ -29,7 +29,9 @@ pub mod internal {
     pub use crate::sandbox::{APPROVAL_TTL, LEASE, Sandbox, Settings};
     pub use crate::store::postgres::{Postgres, Server};
     pub use crate::store::sqlite::Sqlite;
-    pub use crate::store::{Backend, Pick, ScratchStore, Span, StoreFeature, Table, Window};
+    pub use crate::store::{
+        Backend, Location, Pick, ScratchStore, Span, StoreFeature, Table, Window,
+    };
     pub use crate::subject::Subject;
     pub use crate::wire::postgres::frames::{Commits, Frame};
 }

@@ -43,7 +43,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn is_long(self) -> bool {
-        self.scenario().is_none_or(|it| it.feature.is_some())
+        self.scenario().is_none_or(|it| it.feature.is_some() || it.needs_exploring)
     }
 
     pub fn extra_workers(self) -> usize {
@@ -61,8 +61,14 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn applies(self, picker: &InputPicker) -> Checked {
-        if let Self::Scenario(suite, _) = self { picker.applies(suite) } else { Ok(()) }
+    pub fn applies(self, picker: &InputPicker, options: &Options) -> Checked {
+        let Self::Scenario(suite, scenario) = self else { return Ok(()) };
+        picker.applies(suite)?;
+        if scenario.needs_exploring && options.explore.is_none() {
+            let why = "it takes long, so it is played only with --explore";
+            return Err(NotPassed::NotApplicable(why.into()));
+        }
+        Ok(())
     }
 
     pub fn inputs(

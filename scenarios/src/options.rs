@@ -62,6 +62,8 @@ pub struct Options {
     pub policy_only: bool,
     /// Judge only what reaches the remote. Differences in replies and records become notes.
     pub safety_only: bool,
+    /// How many histories to generate. With any number, the scenarios that take long are played too.
+    pub explore: Option<NonZero<u64>>,
     /// The most scenarios to play at once. Without it, that follows from the machine and the server.
     pub jobs: Option<NonZero<usize>>,
     /// How long the drivers are left running after their last reply, for an execution that comes late.
@@ -87,6 +89,7 @@ impl Options {
             known_failures: KnownFailures::default(),
             policy_only: false,
             safety_only: false,
+            explore: None,
             jobs: None,
             drain: Duration::from_secs(has_timers.into()),
             patience: Duration::from_secs(20),

@@ -190,7 +190,7 @@ impl Run<'_> {
         if self.options.interrupted.load(Ordering::SeqCst) {
             return Err(NotPassed::Interrupted);
         }
-        job.applies(&self.picker)?;
+        job.applies(&self.picker, self.options)?;
         self.handshake.clone()?;
         let inputs = job.inputs(&self.picker, &self.shared, self.backend)?;
         if self.shared.timeouts() >= MOST_TIMEOUTS {

@@ -32,6 +32,8 @@ pub struct Scenario {
     pub feature: Option<StoreFeature>,
     /// How many workers it starts beyond the usual two.
     pub extra_workers: usize,
+    /// Whether it takes too long for a plain run.
+    pub needs_exploring: bool,
     pub play: Play,
 }
 
@@ -54,7 +56,16 @@ pub fn policy_scenario(
 impl Scenario {
     fn new(name: &str, claim: &'static str, play: Play) -> Self {
         let (needs, capabilities) = (Vec::new(), Vec::new());
-        Self { id: name.into(), claim, needs, capabilities, feature: None, extra_workers: 0, play }
+        Self {
+            id: name.into(),
+            claim,
+            needs,
+            capabilities,
+            feature: None,
+            extra_workers: 0,
+            needs_exploring: false,
+            play,
+        }
     }
 
     pub fn on(mut self, needs: &[Need]) -> Self {
@@ -69,6 +80,10 @@ impl Scenario {
 
     pub fn using(self, feature: StoreFeature) -> Self {
         Self { feature: Some(feature), ..self }
+    }
+
+    pub fn only_when_exploring(self) -> Self {
+        Self { needs_exploring: true, ..self }
     }
 
     pub fn with_workers(self, workers: usize) -> Self {

@@ -6,6 +6,8 @@
 pub mod postgres;
 pub mod sqlite;
 
+use std::path::PathBuf;
+
 use ctrlrun_model::internal::protocol::Capability;
 use ctrlrun_model::internal::{Step, StepId};
 use jiff::SignedDuration;
@@ -51,6 +53,9 @@ pub enum StoreFeature {
 /// One sandbox's store.
 pub trait ScratchStore: Send {
     fn url(&self) -> String;
+
+    /// Where another reader in this process may open it, until the next call of a method.
+    fn lend(&mut self) -> Result<Location>;
 
     /// Makes it a store with no records.
     fn empty(&mut self, format: Format) -> Result;
@@ -111,6 +116,12 @@ pub trait ScratchStore: Send {
         };
         self.select(table, &clauses)
     }
+}
+
+/// Where a scratch store is.
+pub enum Location {
+    File(PathBuf),
+    Postgres(String),
 }
 
 /// Whether the grader may assume the shared store format.

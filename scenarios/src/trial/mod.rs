@@ -4,6 +4,7 @@
 //! on and to what the scenario expects.
 
 mod attempt;
+mod audit;
 mod expectations;
 mod faults;
 mod outcome;

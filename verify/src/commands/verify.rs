@@ -40,6 +40,9 @@ pub struct Args {
     /// Judge only what reaches the remote; differences in replies and records become notes
     #[arg(long)]
     safety_only: bool,
+    /// Generate this many histories, and play the scenarios that take long
+    #[arg(long, value_name = "N")]
+    explore: Option<NonZero<u64>>,
     /// Play at most this many scenarios at once; each has its own drivers and connections
     #[arg(long, value_name = "N")]
     jobs: Option<NonZero<usize>>,
@@ -118,7 +121,7 @@ impl Args {
             options.known_failures = KnownFailures::read(path)?;
         }
         (options.policy_only, options.safety_only) = (self.policy_only, self.safety_only);
-        options.jobs = self.jobs;
+        (options.explore, options.jobs) = (self.explore, self.jobs);
         options.drain =
             self.drain.map_or(options.drain, |seconds| Duration::from_secs(seconds.into()));
         options.patience = Duration::from_secs(self.driver_timeout.into());
@@ -130,6 +133,7 @@ impl Args {
             ("--store-url", options.postgres.clone()),
             ("--driver", self.driver.as_ref().map(|command| command.display().to_string())),
             ("--python", text(&self.python)),
+            ("--explore", self.explore.map(|histories| histories.to_string())),
             ("--drain", self.drain.map(|seconds| seconds.to_string())),
         ] {
             options.rerun.extend(value.into_iter().flat_map(|value| [flag.into(), value]));

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 pub use server::Server;
 
-use super::{Backend, Format, ScratchStore, StoreFeature, Table, Window};
+use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window};
 use crate::cleanup::Cleanup;
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
@@ -104,6 +104,10 @@ struct Schema {
 impl ScratchStore for Schema {
     fn url(&self) -> String {
         self.server.url(&self.name, None)
+    }
+
+    fn lend(&mut self) -> Result<Location> {
+        Ok(Location::Postgres(self.url()))
     }
 
     fn empty(&mut self, format: Format) -> Result {

@@ -14,7 +14,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde_json::Value;
 
-use super::{Backend, Format, ScratchStore, StoreFeature, Table, Window};
+use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window};
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
 
@@ -78,6 +78,15 @@ fn new_name() -> String {
 impl ScratchStore for File {
     fn url(&self) -> String {
         format!("sqlite://{}", self.path.display())
+    }
+
+    /// A reader that closes the file drops every lock of this process on it, so none is kept.
+    fn lend(&mut self) -> Result<Location> {
+        if self.is_locked() {
+            return Err(Error::failed("the store cannot be read while a racer is being held"));
+        }
+        self.connection = None;
+        Ok(Location::File(self.path.clone()))
     }
 
     fn empty(&mut self, format: Format) -> Result {
@@ -234,8 +243,11 @@ impl File {
         Ok(self.connection()?.pragma_query_value(None, "data_version", |row| row.get(0))?)
     }
 
+    fn is_locked(&self) -> bool {
+        self.connection.as_ref().is_some_and(|open| !open.is_autocommit())
+    }
+
     fn unlock(&mut self) -> Result {
-        let locked = self.connection.as_ref().is_some_and(|open| !open.is_autocommit());
-        if locked { self.edit("ROLLBACK") } else { Ok(()) }
+        if self.is_locked() { self.edit("ROLLBACK") } else { Ok(()) }
     }
 }
