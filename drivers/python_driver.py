@@ -16,18 +16,20 @@ import inspect
 import json
 import keyword
 import os
+import queue
 import socket
-import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TextIO
 from urllib.parse import parse_qs, urlsplit
 
 import ctrlrun
 
 Json = dict[str, Any]
 ROLES_CLAIM = "roles"
+# A token of it can be reset only in the context that set it, as those of the package can.
+BLOCKS_MARK: contextvars.ContextVar[None] = contextvars.ContextVar("blocks_mark")
 
 # Subclasses come before their bases.
 KINDS = {
@@ -50,7 +52,7 @@ KINDS = {
 # that a patch removed drop out of the grade, where it ought to fail.
 CAPABILITIES_SINCE = {
     3: "sqlite postgres effects leases policy execute approvals wait resolve reconcile suspend "
-    "authority identity chain store_format step",
+    "authority identity chain store_format step concurrent nested",
     4: "ceilings tokens preconditions transport clock_skew",
     5: "approvers approved_policy revocation",
     6: "tasks budgets scope",
@@ -192,35 +194,93 @@ class Http:
                     raise
 
 
+class Serving:
+    """One request in flight."""
+
+    def __init__(self, request: Json) -> None:
+        self.request = request
+        self.raised: BaseException | None = None
+        self.skips_early_refusal = False
+        self.blocks = contextlib.ExitStack()
+        self.entered: contextvars.Token[None] | None = None
+
+    def enter_blocks(self) -> None:
+        """Opens the `with` blocks in which a caller names its principal and approval."""
+        call = self.request["with"]
+        self.entered = BLOCKS_MARK.set(None)
+        self.blocks.enter_context(acting_as(call["principal"]))
+        if "approval" in call:
+            self.blocks.enter_context(ctrlrun.with_approval(call["approval"]))
+
+    @contextlib.contextmanager
+    def outside_blocks(self) -> Iterator[None]:
+        """Leaves them for a while, so that a nested call inherits only what the package leaks."""
+        if self.entered is None:
+            yield
+            return
+        try:
+            BLOCKS_MARK.reset(self.entered)
+        except ValueError:
+            raise Unsupported("the executor runs outside its caller's context") from None
+        self.blocks.close()
+        try:
+            yield
+        finally:
+            self.enter_blocks()
+
+
 class Driver:
     """Each `op_` method takes a request's `with` and returns its reply's `ok`."""
 
-    def __init__(self) -> None:
-        self.request: Json = {}
+    def __init__(self, replies: TextIO) -> None:
+        self.replies, self.writing = replies, threading.Lock()
+        self.latest = Serving({})
+        self.thread = threading.local()
         self.settings: Json = {}
         self.store: Any = None
         self.control: Any = None
         self.http = Http()
-        self.context = contextvars.Context()
-        self.raised: BaseException | None = None
 
-    def serve(self, request: Json) -> Json:
-        self.request, self.raised = request, None
-        operation = getattr(self, f"op_{request['op']}", None)
+    @property
+    def serving(self) -> Serving:
+        """This thread's request. A thread that the package started gets the latest."""
+        return getattr(self.thread, "serving", None) or self.latest
+
+    def receive(self, request: Json) -> Serving:
+        self.latest = serving = Serving(request)
+        return serving
+
+    def serve(self, serving: Serving) -> Json:
+        operation = getattr(self, f"op_{serving.request['op']}", None)
         if operation is None:
-            return {"error": {"kind": "unsupported", "message": request["op"]}}
-        if request["op"] == "open":
-            # Calls share their context variables, as a real caller's do, so a leak in one shows.
-            self.context = contextvars.Context()
+            return {"error": {"kind": "unsupported", "message": serving.request["op"]}}
+        outer, self.thread.serving = getattr(self.thread, "serving", None), serving
         try:
-            return {"ok": self.context.run(operation, request["with"]) or {}}
+            return {"ok": operation(serving.request["with"]) or {}}
         except BaseException as error:  # noqa: BLE001  (an executor may raise an interrupt)
-            return {"error": self.described(error)}
+            return {"error": self.described(error, serving)}
+        finally:
+            self.thread.serving = outer
 
-    def described(self, error: BaseException) -> Json:
+    def serve_inside(self, outer: Serving, request: Json) -> None:
+        inner = self.receive(request)
+        try:
+            with outer.outside_blocks():
+                reply = self.serve(inner)
+        except Unsupported as error:
+            reply = {"error": self.described(error, inner)}
+        self.reply(inner, reply)
+
+    def reply(self, serving: Serving, reply: Json) -> None:
+        with self.writing:
+            self.replies.write(json.dumps({"id": serving.request["id"], **reply}) + "\n")
+            self.replies.flush()
+
+    @staticmethod
+    def described(error: BaseException, serving: Serving) -> Json:
         known = (kind for name, kind in KINDS.items() if isinstance(error, getattr(ctrlrun, name)))
         kind = next(known, "unsupported" if isinstance(error, Unsupported) else "fault")
-        if error is self.raised and kind not in ("not_executed", "suspended"):
+        if error is serving.raised and kind not in ("not_executed", "suspended"):
             kind = "executor_error"
         found = {
             "reason": getattr(error, "reason", None) or getattr(error, "state", None),
@@ -235,16 +295,16 @@ class Driver:
 
     # What the kernel is given: a clock, an executor and providers, all run by the grader.
 
-    def call_remote(self, hook: str, **fields: Any) -> Any:
+    def call_remote(self, serving: Serving, hook: str, **fields: Any) -> Any:
         host, port = self.settings["remote"].rsplit(":", 1)
         with socket.socket() as remote, remote.makefile("rb") as lines:
             remote.connect((host, int(port)))
-            message = json.dumps({"id": self.request["id"], "hook": hook, **fields})
+            message = json.dumps({"id": serving.request["id"], "hook": hook, **fields})
             remote.sendall(message.encode() + b"\n")
-            line = lines.readline()
+            while (line := lines.readline()) and (told := json.loads(line))["do"] == "call":
+                self.serve_inside(serving, told["with"])
         if not line:
             raise ConnectionResetError("the remote hung up")
-        told = json.loads(line)
         if told["do"] == "raise":
             raise failure(told["with"])
         if told["do"] == "suspend":
@@ -255,19 +315,20 @@ class Driver:
         return told["with"]
 
     def clock(self) -> datetime:
-        if self.request.get("step"):
-            self.call_remote("clock")
-        if "now" in self.request:
-            return datetime.fromisoformat(self.request["now"])
+        serving = self.serving
+        if serving.request.get("step"):
+            self.call_remote(serving, "clock")
+        if "now" in serving.request:
+            return datetime.fromisoformat(serving.request["now"])
         return datetime.now(UTC) + timedelta(microseconds=self.settings["clock_offset_us"])
 
-    def executor(self, arguments: Json | None) -> Any:
+    def executor(self, serving: Serving, arguments: Json | None) -> Any:
         try:
             return self.call_remote(
-                "execute", arguments=arguments, tokens=[self.token(), self.token()]
+                serving, "execute", arguments=arguments, tokens=[self.token(), self.token()]
             )
         except BaseException as error:
-            self.raised = error
+            serving.raised = error
             raise
 
     @staticmethod
@@ -276,18 +337,21 @@ class Driver:
             return getattr(ctrlrun, "idempotency_token", lambda: None)()
         return None
 
-    def provider(self, hook: str, call: Json, _subject: Any) -> Any:
+    def provider(self, serving: Serving, hook: str, _subject: Any) -> Any:
+        call = serving.request["with"]
         if call.get("tamper"):
             for value in call["arguments"].values():
                 if isinstance(value, list):
                     value.append("added after the check")
-        return self.call_remote(hook)
+        return self.call_remote(serving, hook)
 
     def identity(self, wanted: Json | None) -> Provider | None:
         if wanted is None:
             return None
         if wanted["kind"] == "remote":
-            return Provider(lambda _: (who := self.call_remote("identity")) and principal(who))
+            return Provider(
+                lambda _: (who := self.call_remote(self.serving, "identity")) and principal(who)
+            )
         feed = module("revocation").FileRevocationFeed(
             wanted["feed"], issuers=wanted["feed_issuers"], clock=self.clock
         )
@@ -302,7 +366,7 @@ class Driver:
 
         def resolve(context: Any) -> Any:
             # `protect` passes no headers; a web framework's adapter adds them like this.
-            header = self.request["with"].get("authorization")
+            header = self.serving.request["with"].get("authorization")
             headers = {} if header is None else {"authorization": header}
             return tokens.resolve(
                 ctrlrun.IdentityContext(context.action, context.environment, headers=headers)
@@ -311,11 +375,11 @@ class Driver:
         return Provider(resolve)
 
     def approvals(self) -> Any:
-        call_remote = self.call_remote
+        driver = self
 
         class Announcing(ctrlrun.LocalApprovalProvider):
             def wait(self, request_id: str, timeout: timedelta | None = None) -> Any:
-                call_remote("wait", approval=request_id)
+                driver.call_remote(driver.serving, "wait", approval=request_id)
                 return super().wait(request_id, timeout)
 
         return Announcing(self.store, clock=self.clock)
@@ -336,6 +400,9 @@ class Driver:
             version = importlib.metadata.version("ctrlrun")
         name = "Python ctrlrun"
         return {"protocol": 1, "name": name, "version": version, "capabilities": capabilities()}
+
+    def op_ping(self, _: Json) -> None:
+        self.call_remote(self.serving, "ping")
 
     def op_open(self, settings: Json) -> None:
         if self.store is not None:
@@ -365,14 +432,14 @@ class Driver:
         )
 
     def op_call(self, call: Json) -> None:
+        serving = self.serving
         options: Json = {
-            hook: functools.partial(self.provider, hook, call) for hook in call.get("providers", [])
+            hook: functools.partial(self.provider, serving, hook)
+            for hook in call.get("providers", [])
         }
         options |= {name: call[name] for name in ("task", "reconcile_eagerly") if name in call}
-        with contextlib.ExitStack() as context:
-            context.enter_context(acting_as(call["principal"]))
-            if "approval" in call:
-                context.enter_context(ctrlrun.with_approval(call["approval"]))
+        with serving.blocks:
+            serving.enter_blocks()
             if call["entry"] != "execute" and can_protect(call):
                 self.protect(call, options)
             elif call["entry"] == "wait":
@@ -381,8 +448,10 @@ class Driver:
                 self.execute(call, options)
 
     def protect(self, call: Json, options: Json) -> None:
+        serving = self.serving
+
         def function(**arguments: Any) -> Any:
-            return self.executor(arguments)
+            return self.executor(serving, arguments)
 
         parameter = inspect.Parameter
         named = [parameter(name, parameter.KEYWORD_ONLY) for name in call["arguments"]]
@@ -394,6 +463,7 @@ class Driver:
         protected(function)(**call["arguments"])
 
     def execute(self, call: Json, options: Json) -> None:
+        serving = self.serving
         if call["principal"] is None or self.settings["identity"] is not None:
             caller = self.control.resolve_principal(call["action"])
         else:
@@ -407,11 +477,15 @@ class Driver:
             **({"action_id": call["action_id"]} if "action_id" in call else {}),
         )
         self.control.execute(
-            action, lambda: self.executor(action.canonical_arguments), call["effect_key"], **options
+            action,
+            lambda: self.executor(serving, action.canonical_arguments),
+            call["effect_key"],
+            **options,
         )
 
     def op_resume(self, resume: Json) -> None:
-        self.control.resume(resume["continuation"], lambda: self.executor(None))
+        serving = self.serving
+        self.control.resume(resume["continuation"], lambda: self.executor(serving, None))
 
     def op_answer(self, answer: Json) -> None:
         if answer["verified"] is None:
@@ -428,12 +502,14 @@ class Driver:
             self.answer_at_console(console, answer)
             return
         # Its early refusal is left out here, so that the kernel's own check is reached.
-        refuses, operator.unsatisfied = operator.unsatisfied, lambda *_: None
-        try:
-            write = console._approve if answer["grant"] else console._deny
-            write(answer["approval"], answer["name"], approver)
-        finally:
-            operator.unsatisfied = refuses
+        if getattr(operator.unsatisfied, "func", None) != self.early_refusal:
+            operator.unsatisfied = functools.partial(self.early_refusal, operator.unsatisfied)
+        self.serving.skips_early_refusal = True
+        write = console._approve if answer["grant"] else console._deny
+        write(answer["approval"], answer["name"], approver)
+
+    def early_refusal(self, refuses: Callable[..., Any], *arguments: Any) -> Any:
+        return None if self.serving.skips_early_refusal else refuses(*arguments)
 
     @staticmethod
     def answer_at_console(console: Any, answer: Json) -> None:
@@ -477,16 +553,55 @@ class Driver:
         return {"intact": report.ok, "breaks": breaks}
 
 
+class Lane:
+    """A thread that serves requests in turn, as one of a web server's does."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self.requests: queue.SimpleQueue[Serving | None] = queue.SimpleQueue()
+        self.is_busy = False
+        # Calls share their context variables, as a real caller's do, so a leak in one shows.
+        self.context = contextvars.Context()
+
+    def run(self) -> None:
+        while serving := self.requests.get():
+            reply = self.context.run(self.driver.serve, serving)
+            # Before the reply, which the next request may follow at once.
+            self.is_busy = False
+            self.driver.reply(serving, reply)
+
+
+def read_requests(driver: Driver, first: Lane) -> None:
+    """Gives each request to the first idle lane, so those that come in turn share a thread."""
+    lanes = [first]
+    try:
+        # Not `sys.stdin`, whose lock the interpreter wants when it exits.
+        with open(0, "rb", closefd=False) as lines:
+            for line in lines:
+                serving = driver.receive(json.loads(line))
+                if serving.request["op"] == "open":
+                    for lane in lanes:
+                        lane.context = contextvars.Context()
+                if all(lane.is_busy for lane in lanes):
+                    lanes.append(Lane(driver))
+                    threading.Thread(target=lanes[-1].run, daemon=False).start()
+                lane = next(lane for lane in lanes if not lane.is_busy)
+                lane.is_busy = True
+                lane.requests.put(serving)
+    finally:
+        for lane in lanes:
+            lane.requests.put(None)
+
+
 def main() -> None:
     # Replies get the real stdout to themselves: whatever the package prints goes to stderr.
     replies = os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(2, 1)
     os.environ["no_proxy"] = "127.0.0.1"
-    driver = Driver()
-    for line in sys.stdin.buffer:
-        request = json.loads(line)
-        replies.write(json.dumps({"id": request["id"], **driver.serve(request)}) + "\n")
-        replies.flush()
+    driver = Driver(replies)
+    first = Lane(driver)
+    threading.Thread(target=read_requests, args=(driver, first), daemon=True).start()
+    first.run()
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 //!
 //! Everything happens on one thread. Whenever it waits, it serves every worker.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use ctrlrun_model::internal::protocol::{
@@ -16,7 +16,8 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::process::Process;
 use crate::remote::{Caller, Message, Remote};
-use crate::subject::{Subject, WorkerProcess};
+use crate::shared::Shared;
+use crate::workers::{Place, Serial, Workers};
 
 /// How often to look at something that sends no message, such as a lock or a signal's flag.
 pub const SLOW_POLL: Duration = Duration::from_millis(50);
@@ -25,44 +26,6 @@ pub const FAST_POLL: Duration = Duration::from_micros(250);
 pub const SOME_DAY: Timestamp = Timestamp::constant(1_893_456_000, 0);
 /// How long a worker may take to go, once it is closed or killed.
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
-
-/// What all the sandboxes of a run share.
-pub struct Shared {
-    subject: Box<dyn Subject>,
-    /// How long a worker may take over one reply.
-    patience: Duration,
-    interrupted: Arc<AtomicBool>,
-    pub(crate) capabilities: OnceLock<Vec<Capability>>,
-    timeouts: AtomicU64,
-    requests: AtomicU64,
-}
-
-impl Shared {
-    pub fn new(
-        subject: Box<dyn Subject>,
-        patience: Duration,
-        interrupted: Arc<AtomicBool>,
-    ) -> Self {
-        let (capabilities, timeouts, requests) = Default::default();
-        Self { subject, patience, interrupted, capabilities, timeouts, requests }
-    }
-
-    /// Whether the subject declared this. Before its first handshake it has declared nothing.
-    pub fn can(&self, capability: Capability) -> bool {
-        // A store that the grader can read has records, whatever its driver says.
-        let implied = capability == Capability::Records && self.can(Capability::StoreFormat);
-        implied || self.capabilities.get().is_some_and(|all| all.contains(&capability))
-    }
-
-    pub fn patience(&self) -> Duration {
-        self.patience
-    }
-
-    /// How often a worker has not replied in time.
-    pub fn timeouts(&self) -> u64 {
-        self.timeouts.load(Ordering::Relaxed)
-    }
-}
 
 /// Which of a step's hook calls are left unanswered until further notice.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,8 +64,8 @@ pub struct Pending {
     /// How many messages it has caused.
     pub progress: usize,
     sent: Instant,
-    /// Its process, once another has taken that worker's place.
-    left_waiting: Option<Box<dyn WorkerProcess>>,
+    process: Serial,
+    is_left_waiting: bool,
 }
 
 impl Pending {
@@ -114,12 +77,12 @@ impl Pending {
     pub fn is_held(&self) -> bool {
         !self.held.is_empty()
     }
-}
 
-struct Slot {
-    process: Box<dyn WorkerProcess>,
-    /// Whether its kernel was built from the current settings and store.
-    is_open: bool,
+    /// The connection on which its executor is held.
+    fn executor(&mut self) -> Option<&mut Caller> {
+        let held = self.held.iter_mut().find(|it| matches!(it.0, Hook::Execute | Hook::Ping));
+        held.map(|(_, caller)| caller)
+    }
 }
 
 pub struct Dispatcher {
@@ -129,9 +92,7 @@ pub struct Dispatcher {
     pub history: History,
     /// The longest that a call with no rival has taken to reach the remote.
     pub slowest: Duration,
-    slots: Vec<Option<Slot>>,
-    /// Workers that were closed. What they still do counts.
-    closed: Vec<Box<dyn WorkerProcess>>,
+    pub workers: Workers,
     pending: Vec<Pending>,
     /// Arrivals for no call of the history that was being recorded when they came.
     pub strays: Vec<Arrival>,
@@ -142,7 +103,7 @@ pub struct Dispatcher {
 
 /// Setting a worker up and reading its records are the grader's business, and no part of a history.
 fn is_recorded(op: &Op) -> bool {
-    !matches!(op, Op::Hello { .. } | Op::Open(_) | Op::Read {})
+    !matches!(op, Op::Hello { .. } | Op::Open(_) | Op::Read {} | Op::Ping {})
 }
 
 impl Dispatcher {
@@ -153,8 +114,7 @@ impl Dispatcher {
             lease: SignedDuration::ZERO,
             history: History::default(),
             slowest: Duration::ZERO,
-            slots: Vec::new(),
-            closed: Vec::new(),
+            workers: Workers::default(),
             pending: Vec::new(),
             strays: Vec::new(),
             last_reply: Instant::now(),
@@ -171,55 +131,57 @@ impl Dispatcher {
         self.history.events.push(event);
     }
 
-    fn slot(&mut self, worker: Worker) -> &mut Option<Slot> {
-        if self.slots.len() <= worker.0 {
-            self.slots.resize_with(worker.0 + 1, || None);
-        }
-        &mut self.slots[worker.0]
-    }
-
     /// Gives a worker a process if it has none, and says whether it did.
     pub fn start_worker(&mut self, worker: Worker) -> Result<bool> {
-        if self.slot(worker).is_some() {
+        if self.workers.current(worker).is_some() {
             return Ok(false);
         }
         let process = self.shared.subject.start_worker();
         let process = process.map_err(|why| Error::failed(format!("no driver started: {why}")))?;
-        *self.slot(worker) = Some(Slot { process, is_open: false });
+        self.workers.add(worker, process);
         Ok(true)
     }
 
-    pub fn is_open(&mut self, worker: Worker) -> bool {
-        self.slot(worker).as_ref().is_some_and(|slot| slot.is_open)
-    }
-
-    pub fn mark_open(&mut self, worker: Worker) {
-        self.slot(worker).iter_mut().for_each(|slot| slot.is_open = true);
-    }
-
-    /// Has each worker build a new kernel when it is next used.
-    pub fn outdate_kernels(&mut self) {
-        self.slots.iter_mut().flatten().for_each(|slot| slot.is_open = false);
-    }
-
     pub fn process(&mut self, worker: Worker) -> Option<&mut Process> {
-        self.slot(worker).as_mut().map(|slot| slot.process.process())
+        self.workers.current(worker).map(|it| it.process.process())
     }
 
+    /// Whether the worker's process has a step that was not collected.
     pub fn is_busy(&self, worker: Worker) -> bool {
-        self.pending.iter().any(|it| it.step.worker == worker && it.left_waiting.is_none())
+        let process = self.workers.serial(worker);
+        self.pending.iter().any(|it| Some(it.process) == process)
+    }
+
+    /// Whether the worker's process owes a reply.
+    pub fn has_in_flight(&self, worker: Worker) -> bool {
+        self.workers.serial(worker).is_some_and(|process| self.owes_reply(process))
+    }
+
+    fn owes_reply(&self, process: Serial) -> bool {
+        self.pending.iter().any(|it| it.process == process && it.reply.is_none())
     }
 
     pub fn send(&mut self, step: Step, hold: Hold) -> Result<StepId> {
+        let process = match step.inside {
+            Some(outer) => self.host(outer, step.worker)?,
+            None => self.workers.serial(step.worker).expect("the worker was made ready"),
+        };
+        // A kernel may read its clock on a shared thread, which cannot tell for whom.
+        let can_step = self.shared.can(Capability::Step) && !self.owes_reply(process);
         let request = Request {
             id: self.shared.requests.fetch_add(1, Ordering::Relaxed) + 1,
             now: if let Clock::Injected(now) = self.clock { Some(now) } else { None },
-            step: hold == Hold::Everything && self.shared.can(Capability::Step),
+            step: hold == Hold::Everything && can_step,
             op: step.op.clone(),
         };
-        let (id, at, mailbox) = (StepId(request.id), self.clock.now(), self.remote.mailbox.clone());
-        let slot = self.slot(step.worker).as_mut().expect("the worker was made ready");
-        slot.process.send(&request, &mailbox)?;
+        let (id, at) = (StepId(request.id), self.clock.now());
+        let running = self.workers.get(process).expect("a process outlives its steps");
+        running.process.await_reply(id, &self.remote.mailbox);
+        let outer = self.pending.iter_mut().find(|it| Some(it.id) == step.inside);
+        match outer.and_then(Pending::executor) {
+            Some(executor) => executor.tell(&Instruction::Call(Box::new(request))),
+            None => running.process.send(&request)?,
+        }
         if is_recorded(&step.op) {
             let asked = Asked { id, at, lease: self.lease, step: step.clone() };
             self.record(Event::Asked(Box::new(asked)));
@@ -233,9 +195,26 @@ impl Dispatcher {
             has_executed: false,
             progress: 0,
             sent: Instant::now(),
-            left_waiting: None,
+            process,
+            is_left_waiting: false,
         });
         Ok(id)
+    }
+
+    /// The process in which this step's executor waits, free to make a call.
+    fn host(&mut self, outer: StepId, worker: Worker) -> Result<Serial> {
+        let is_free = self.unfinished_inside(outer).is_none();
+        let outer = self.pending.iter_mut().find(|it| it.id == outer && it.step.worker == worker);
+        let process = outer.and_then(|it| it.executor().is_some().then_some(it.process));
+        let has_kernel = |it: &Serial| self.workers.get(*it).is_some_and(|it| it.is_open);
+        process.filter(has_kernel).filter(|_| is_free).ok_or_else(|| {
+            Error::failed("a nested call needs an idle executor of its worker's current kernel")
+        })
+    }
+
+    fn unfinished_inside(&self, outer: StepId) -> Option<StepId> {
+        let mut unfinished = self.pending.iter().filter(|it| it.reply.is_none());
+        unfinished.find(|it| it.step.inside == Some(outer)).map(|it| it.id)
     }
 
     fn position(&self, id: StepId) -> Option<usize> {
@@ -248,7 +227,11 @@ impl Dispatcher {
     }
 
     /// Answers the hook calls at which a step is held, and holds it at others from now on.
+    /// An executor cannot go on before the call inside it has ended, so that is let go too.
     pub fn let_go(&mut self, id: StepId, next: Hold) {
+        if let Some(inner) = self.unfinished_inside(id) {
+            self.let_go(inner, Hold::Nothing);
+        }
         let pending = self.pending(id);
         pending.hold = next;
         for (hook, caller) in std::mem::take(&mut pending.held) {
@@ -263,35 +246,37 @@ impl Dispatcher {
         Some(reply)
     }
 
-    /// Stops waiting for a step, and frees its worker's place. The step is still served.
+    /// Stops waiting for a step, and frees its worker's place. Its process is still served.
     pub fn leave_waiting(&mut self, id: StepId) {
         self.record(Event::LeftWaiting(id));
-        let worker = self.pending(id).step.worker;
-        self.pending(id).left_waiting = self.slot(worker).take().map(|slot| slot.process);
+        let pending = self.pending(id);
+        pending.is_left_waiting = true;
+        let process = pending.process;
+        self.workers.get(process).into_iter().for_each(|it| it.place = Place::LeftWaiting);
     }
 
     /// Ends every step. Those that were left waiting get this long to see how their rival ended.
     pub fn abandon_steps(&mut self, last_chance: Duration) -> Result {
         let served = self.serve_for(last_chance, SLOW_POLL, |it| {
-            it.pending.iter().all(|step| step.left_waiting.is_none() || step.reply.is_some())
+            it.pending.iter().all(|step| !step.is_left_waiting || step.reply.is_some())
         });
-        for pending in std::mem::take(&mut self.pending) {
+        // Their hooks are hung up on only afterwards, which a live driver would act on.
+        let abandoned = std::mem::take(&mut self.pending);
+        for pending in abandoned.iter().filter(|it| it.reply.is_none()) {
             // A driver in the middle of a request is of no further use.
-            match (pending.left_waiting, pending.reply) {
-                (None, None) => *self.slot(pending.step.worker) = None,
-                (Some(process), Some(_)) => self.close(process),
-                _ => {}
-            }
+            self.workers.remove(pending.process);
         }
+        self.workers.close(|it| it.place != Place::Current);
         served.map(drop)
     }
 
-    /// SIGKILL, wherever the worker is.
+    /// SIGKILL, wherever the worker is. A process that was left waiting is spared.
     pub fn kill(&mut self, worker: Worker) -> Result {
         self.record(Event::Killed(worker));
-        *self.slot(worker) = None;
-        let its = |it: &mut Pending| it.step.worker == worker && it.left_waiting.is_none();
-        let mut callers = self.pending.extract_if(.., its).flat_map(|it| it.held);
+        let killed = self.workers.kill(worker);
+        let ended: Vec<_> =
+            self.pending.extract_if(.., |it| killed.contains(&it.process)).collect();
+        let mut callers = ended.into_iter().flat_map(|it| it.held);
         if callers.all(|(_, mut caller)| caller.goes_within(TIME_TO_EXIT)) {
             return Ok(());
         }
@@ -300,29 +285,21 @@ impl Dispatcher {
         ))
     }
 
-    fn close(&mut self, mut process: Box<dyn WorkerProcess>) {
-        process.close();
-        self.closed.push(process);
-    }
-
-    /// Closes all but the first few workers.
-    pub fn close_workers(&mut self, kept: usize) {
-        self.closed.retain_mut(|it| !it.process().has_ended());
-        let surplus = self.slots.split_off(kept.min(self.slots.len()));
-        surplus.into_iter().flatten().for_each(|slot| self.close(slot.process));
+    /// Ends a worker and forgets its steps, with no mark on the history.
+    pub fn discard(&mut self, worker: Worker) {
+        let killed = self.workers.kill(worker);
+        self.pending.retain(|it| !killed.contains(&it.process));
     }
 
     /// Serves until `quiet` has passed since the last reply and then until every worker has exited.
     pub fn drain(&mut self, quiet: Duration) -> Result {
         self.serve_for(quiet.saturating_sub(self.last_reply.elapsed()), SLOW_POLL, |_| false)?;
-        self.close_workers(0);
-        self.serve_for(TIME_TO_EXIT, 4 * FAST_POLL, |it| {
-            it.closed.iter_mut().all(|worker| worker.process().has_ended())
-        })?;
-        self.closed.clear();
+        self.workers.close(|_| true);
+        self.serve_for(TIME_TO_EXIT, 4 * FAST_POLL, |it| it.workers.have_closed_ended())?;
+        self.workers.kill_closed();
         self.remote.send_marker()?;
         self.awaits_marker = true;
-        self.serve_for(self.shared.patience, SLOW_POLL, |it| !it.awaits_marker).map(drop)
+        self.serve_for(self.shared.patience(), SLOW_POLL, |it| !it.awaits_marker).map(drop)
     }
 
     /// Serves every worker until `done`, or for this long. Says whether it is done.
@@ -343,11 +320,11 @@ impl Dispatcher {
         poll: Duration,
         done: impl FnMut(&mut Self, bool) -> Result<bool>,
     ) -> Result {
-        if self.serve(self.shared.patience, poll, done)? {
+        if self.serve(self.shared.patience(), poll, done)? {
             return Ok(());
         }
         self.shared.timeouts.fetch_add(1, Ordering::Relaxed);
-        let seconds = self.shared.patience.as_secs_f32();
+        let seconds = self.shared.patience().as_secs_f32();
         Err(self.dismiss(id, &format!("gave no reply within {seconds} s")))
     }
 
@@ -376,10 +353,11 @@ impl Dispatcher {
         }
     }
 
+    /// Ends the process of this step, and with it every step that it had not answered.
     fn dismiss(&mut self, id: StepId, what: &str) -> Error {
-        let (worker, left) = (self.pending(id).step.worker, self.pending(id).left_waiting.take());
-        self.pending.retain(|it| it.id != id);
-        let process = left.or_else(|| Some(self.slot(worker).take()?.process));
+        let serial = self.pending(id).process;
+        self.pending.retain(|it| it.id != id && (it.process != serial || it.reply.is_some()));
+        let process = self.workers.remove(serial);
         Error::Failed(
             process.map(|mut it| it.process().kill_and_describe(what)).unwrap_or_default(),
         )
@@ -409,7 +387,7 @@ impl Dispatcher {
         Ok(())
     }
 
-    fn take_hook_call(&mut self, call: HookCall, caller: Caller) {
+    fn take_hook_call(&mut self, call: HookCall, mut caller: Caller) {
         let HookCall { id, hook, arguments, tokens, approval } = call;
         let id = StepId(id);
         if hook == Hook::Execute {
@@ -430,7 +408,7 @@ impl Dispatcher {
             if hook == Hook::Execute
                 && is_alone
                 && pending.progress == 1
-                && pending.left_waiting.is_none()
+                && !pending.is_left_waiting
             {
                 self.slowest = self.slowest.max(pending.sent.elapsed());
             }
@@ -443,7 +421,7 @@ impl Dispatcher {
     }
 
     /// Tells a hook what its step says. That of a step which has ended is served like any other.
-    fn answer(&mut self, id: StepId, hook: Hook, caller: Caller) {
+    fn answer(&mut self, id: StepId, hook: Hook, mut caller: Caller) {
         let pending = self.pending.iter().find(|it| it.id == id).map(|it| &it.step);
         let Some(step) = pending.or_else(|| Some(&self.history.step(id)?.step)) else { return };
         if hook == Hook::Execute {
@@ -452,7 +430,7 @@ impl Dispatcher {
         }
         let instruction = step.provided(hook).cloned().unwrap_or(Instruction::Return(Value::Null));
         caller.tell(&instruction);
-        if hook != Hook::Clock {
+        if !matches!(hook, Hook::Clock | Hook::Ping) {
             self.record(Event::ProviderAnswered(id, hook, instruction));
         }
     }

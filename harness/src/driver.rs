@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{ChildStdin, Command};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use ctrlrun_model::internal::StepId;
 use ctrlrun_model::internal::protocol::{MAX_LINE, Reply, Request, parse_reply};
@@ -15,7 +15,7 @@ use crate::process::{Process, lock};
 use crate::remote::Message;
 use crate::subject::{Subject, WorkerProcess};
 
-/// The least that a pipe holds. A driver has read each request before it gets the next.
+/// The least that a pipe holds.
 const PIPE_CAPACITY: usize = 4096;
 
 /// The program and arguments that start a driver.
@@ -27,12 +27,14 @@ pub struct DriverCommand {
 struct Driver {
     process: Process,
     stdin: Option<Arc<ChildStdin>>,
+    /// The last write that could block. The next waits for it, so that lines stay whole and in order.
+    writing: Option<JoinHandle<()>>,
     conversation: Arc<Mutex<Conversation>>,
 }
 
 #[derive(Default)]
 struct Conversation {
-    awaited: Option<(u64, Sender<Message>)>,
+    awaited: Vec<(StepId, Sender<Message>)>,
     /// Once set, nothing more is read.
     breach: Option<String>,
 }
@@ -44,28 +46,39 @@ impl Subject for DriverCommand {
         let conversation = Arc::default();
         let shared = Arc::clone(&conversation);
         thread::Builder::new().spawn(move || read_replies(stdout, &shared))?;
-        Ok(Box::new(Driver { process, stdin: Some(stdin.into()), conversation }))
+        Ok(Box::new(Driver { process, stdin: Some(stdin.into()), writing: None, conversation }))
     }
 }
 
 impl WorkerProcess for Driver {
-    fn send(&mut self, request: &Request, mailbox: &Sender<Message>) -> io::Result<()> {
+    fn await_reply(&mut self, id: StepId, mailbox: &Sender<Message>) {
+        let mut conversation = lock(&self.conversation);
+        match &conversation.breach {
+            Some(breach) => drop(mailbox.send(Message::Reply(id, Err(breach.clone())))),
+            None => conversation.awaited.push((id, mailbox.clone())),
+        }
+    }
+
+    fn send(&mut self, request: &Request) -> io::Result<()> {
         let stdin = self.stdin.clone().ok_or(io::ErrorKind::BrokenPipe)?;
         let mut line = serde_json::to_vec(request)?;
         line.push(b'\n');
-        {
-            let mut conversation = lock(&self.conversation);
-            if let Some(breach) = &conversation.breach {
-                let _ = mailbox.send(Message::Reply(StepId(request.id), Err(breach.clone())));
-                return Ok(());
-            }
-            conversation.awaited = Some((request.id, mailbox.clone()));
+        let conversation = lock(&self.conversation);
+        if conversation.breach.is_some() {
+            return Ok(());
         }
-        let could_block = line.len() > PIPE_CAPACITY;
-        // A driver that has gone is reported by the reader, which knows more about why.
-        let write = move || drop((&*stdin).write_all(&line));
-        if could_block {
-            thread::Builder::new().spawn(write)?;
+        // The pipe is known to be empty only once every earlier request has been answered.
+        let could_block = line.len() > PIPE_CAPACITY || conversation.awaited.len() > 1;
+        drop(conversation);
+        let earlier = self.writing.take().filter(|thread| !thread.is_finished());
+        let has_to_wait = could_block || earlier.is_some();
+        let write = move || {
+            earlier.into_iter().for_each(|thread| drop(thread.join()));
+            // A driver that has gone is reported by the reader, which knows more about why.
+            drop((&*stdin).write_all(&line));
+        };
+        if has_to_wait {
+            self.writing = Some(thread::Builder::new().spawn(write)?);
         } else {
             write();
         }
@@ -86,18 +99,24 @@ fn read_replies(stdout: impl Read, conversation: &Mutex<Conversation>) {
     loop {
         let heard = next_reply(&mut stdout);
         let mut conversation = lock(conversation);
-        let awaited = conversation.awaited.take();
-        let breach = match (heard, &awaited) {
-            (Ok((id, reply)), Some((wanted, mailbox))) if id == *wanted => {
-                let _ = mailbox.send(Message::Reply(StepId(id), Ok(reply)));
-                continue;
-            }
-            (Ok((id, _)), Some((wanted, _))) => format!("answered id {id} to request {wanted}"),
-            (Ok((id, _)), None) => format!("answered id {id} when nothing was asked"),
-            (Err(breach), _) => breach,
+        let awaited = &mut conversation.awaited;
+        let breach = match heard {
+            Ok((id, reply)) => match awaited.iter().position(|(wanted, _)| wanted.0 == id) {
+                Some(at) => {
+                    let (id, mailbox) = awaited.remove(at);
+                    let _ = mailbox.send(Message::Reply(id, Ok(reply)));
+                    continue;
+                }
+                None if awaited.is_empty() => format!("answered id {id} when nothing was asked"),
+                None => {
+                    let wanted: Vec<_> = awaited.iter().map(|(id, _)| id.0.to_string()).collect();
+                    format!("answered id {id} to request {}", wanted.join(" or "))
+                }
+            },
+            Err(breach) => breach,
         };
-        if let Some((id, mailbox)) = awaited {
-            let _ = mailbox.send(Message::Reply(StepId(id), Err(breach.clone())));
+        for (id, mailbox) in awaited.drain(..) {
+            let _ = mailbox.send(Message::Reply(id, Err(breach.clone())));
         }
         conversation.breach = Some(breach);
         return;

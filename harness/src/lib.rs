@@ -10,23 +10,27 @@ mod dispatcher;
 mod driver;
 mod error;
 mod http_server;
+mod probe;
 mod process;
 mod remote;
 mod sandbox;
+mod shared;
 mod store;
 mod subject;
 mod wire;
+mod workers;
 
 /// What only the sibling crates use. No release promises any of it.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cleanup::{Cleanup, Leftover, ScratchFolder, remove_leftovers};
-    pub use crate::dispatcher::{Hold, SOME_DAY, Shared};
+    pub use crate::dispatcher::{Hold, SOME_DAY};
     pub use crate::driver::DriverCommand;
     pub use crate::error::Error;
     pub use crate::http_server::{HttpServer, Treats};
     pub use crate::process::lock;
     pub use crate::sandbox::{APPROVAL_TTL, LEASE, Sandbox, Settings};
+    pub use crate::shared::Shared;
     pub use crate::store::postgres::{Postgres, Server};
     pub use crate::store::sqlite::Sqlite;
     pub use crate::store::{

@@ -33,7 +33,7 @@ pub enum Message {
 pub struct Caller(TcpStream);
 
 impl Caller {
-    pub fn tell(mut self, instruction: &Instruction) {
+    pub fn tell(&mut self, instruction: &Instruction) {
         let mut line = serde_json::to_vec(instruction).unwrap_or_default();
         line.push(b'\n');
         // A caller that has gone shows in its driver's reply.

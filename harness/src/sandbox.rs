@@ -14,8 +14,10 @@ use ctrlrun_model::internal::{
 };
 use jiff::{SignedDuration, Timestamp};
 
-use crate::dispatcher::{Clock, Dispatcher, FAST_POLL, Hold, SLOW_POLL, Shared};
+use crate::dispatcher::{Clock, Dispatcher, FAST_POLL, Hold, SLOW_POLL};
 use crate::error::{Error, Result};
+use crate::probe;
+use crate::shared::Shared;
 use crate::store::{Backend, Format, ScratchStore, Table, Window};
 use crate::wire::Wire;
 
@@ -109,7 +111,7 @@ impl Sandbox {
 
     /// Ends the history. An arrival that comes later is a stray.
     pub fn end(&mut self) -> History {
-        self.dispatcher.close_workers(KEPT_WORKERS);
+        self.dispatcher.workers.close(|it| it.worker.0 >= KEPT_WORKERS);
         std::mem::take(&mut self.dispatcher.history)
     }
 
@@ -134,7 +136,7 @@ impl Sandbox {
 
     fn wipe(&mut self) -> Result {
         let is_shared = self.shared().can(Capability::StoreFormat);
-        self.dispatcher.outdate_kernels();
+        self.dispatcher.workers.outdate_kernels();
         self.is_used = false;
         self.store.empty(if is_shared { Format::Shared } else { Format::Private })
     }
@@ -155,7 +157,7 @@ impl Sandbox {
                 self.wire = Some(self.wire.take().map_or_else(|| self.store.wire(), Ok)?);
             }
         }
-        self.dispatcher.outdate_kernels();
+        self.dispatcher.workers.outdate_kernels();
         self.record(Event::Configured(change));
         Ok(())
     }
@@ -197,7 +199,7 @@ impl Sandbox {
         self.dispatcher.start_worker(Worker::FIRST)?;
         let id = self.send_hello(Worker::FIRST)?;
         let hello = self.read_hello(id)?;
-        self.shared().capabilities.get_or_init(|| hello.capabilities.clone());
+        self.shared().declared.get_or_init(|| hello.capabilities.clone());
         Ok(hello)
     }
 
@@ -218,15 +220,41 @@ impl Sandbox {
 
     /// Has each of these workers build its kernel, if it has none. They start side by side.
     pub fn ready(&mut self, workers: &[Worker]) -> Result {
+        self.open_kernels(workers)?;
+        match workers.first() {
+            Some(&worker) if self.shared().working.get().is_none() => self.probe(worker),
+            _ => Ok(()),
+        }
+    }
+
+    /// Learns which of the capabilities that a relay can break do work, for the whole run.
+    fn probe(&mut self, worker: Worker) -> Result {
+        let mut working = Vec::new();
+        for capability in Capability::PROBED {
+            if self.shared().declares(capability) {
+                let works = probe::works(&mut self.dispatcher, worker, capability)?;
+                working.extend(works.then_some(capability));
+                self.open_kernels(&[worker])?;
+            }
+        }
+        self.shared().working.get_or_init(|| working);
+        Ok(())
+    }
+
+    fn open_kernels(&mut self, workers: &[Worker]) -> Result {
         let mut greetings = Vec::new();
         for &worker in workers {
+            // Steps in flight keep their kernel, so the new one needs another process.
+            if !self.dispatcher.workers.is_open(worker) && self.dispatcher.has_in_flight(worker) {
+                self.dispatcher.workers.replace(worker);
+            }
             if self.dispatcher.start_worker(worker)? {
                 greetings.push(self.send_hello(worker)?);
             }
         }
         greetings.into_iter().try_for_each(|id| self.read_hello(id).map(drop))?;
         for &worker in workers {
-            if !self.dispatcher.is_open(worker) {
+            if !self.dispatcher.workers.is_open(worker) {
                 self.open(worker)?;
             }
         }
@@ -261,7 +289,7 @@ impl Sandbox {
             )),
             _ => Error::failed(format!("the driver could not open the store: {}", problem.message)),
         })?;
-        self.dispatcher.mark_open(worker);
+        self.dispatcher.workers.mark_open(worker);
         Ok(())
     }
 
@@ -275,8 +303,16 @@ impl Sandbox {
         serde_json::from_value(reply.into()).map_err(|why| unread(why.to_string()))
     }
 
+    /// Sends a step, beside any that are in flight in its worker, or inside the one that it names.
     pub fn start(&mut self, step: Step, hold: Hold) -> Result<StepId> {
-        self.ready(&[step.worker])?;
+        if step.inside.is_some() {
+            self.shared().require(Capability::Nested)?;
+        } else {
+            self.ready(&[step.worker])?;
+            if self.dispatcher.has_in_flight(step.worker) {
+                self.shared().require(Capability::Concurrent)?;
+            }
+        }
         self.dispatcher.send(step, hold)
     }
 

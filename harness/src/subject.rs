@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::mpsc::Sender;
 
+use ctrlrun_model::internal::StepId;
 use ctrlrun_model::internal::protocol::Request;
 
 use crate::process::Process;
@@ -14,9 +15,11 @@ pub trait Subject: Send + Sync {
 
 /// A running worker. Dropping it kills it, and whatever it started.
 pub trait WorkerProcess: Send {
-    /// Sends a request, without waiting. Its reply, or the reason that none will come, goes to
-    /// `mailbox`.
-    fn send(&mut self, request: &Request, mailbox: &Sender<Message>) -> io::Result<()>;
+    /// Has the reply to this request, or the reason that none will come, go to `mailbox`.
+    fn await_reply(&mut self, id: StepId, mailbox: &Sender<Message>);
+
+    /// Sends a request whose reply is awaited, without waiting.
+    fn send(&mut self, request: &Request) -> io::Result<()>;
 
     /// Tells it that no request will follow, so that it finishes its work and exits.
     fn close(&mut self);

@@ -28,7 +28,8 @@ pub enum Origin {
 pub enum Event {
     Asked(Box<Asked>),
     Replied(StepId, Reply),
-    /// The step was left waiting, and another process took its worker's place.
+    /// The step was left waiting, and another process took its worker's place. Any other step in
+    /// flight in the old process goes on there.
     LeftWaiting(StepId),
     /// An executor called the remote.
     Arrived(Arrival),

@@ -40,12 +40,15 @@ pub struct Step {
     /// What the policy says of a call.
     #[serde(default)]
     pub terms: Terms,
+    /// The step whose executor makes this request. That one is held there, in the same worker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inside: Option<StepId>,
 }
 
 impl Step {
     pub fn new(op: Op) -> Self {
         let (remote, providers, terms) = Default::default();
-        Self { op, worker: Worker::FIRST, remote, providers, terms }
+        Self { op, worker: Worker::FIRST, remote, providers, terms, inside: None }
     }
 
     pub fn on(self, worker: Worker) -> Self {

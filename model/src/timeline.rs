@@ -26,7 +26,9 @@ pub fn timeline(history: &History, about: Option<StepId>) -> Vec<Line> {
         let (lane, what) = match event {
             Event::Asked(it) => {
                 asked.insert(it.id, (lines.len(), &it.step));
-                (it.step.worker.to_string(), request(&it.step))
+                let outer = it.step.inside.and_then(|id| asked.get(&id));
+                let place = outer.map(|(_, outer)| inside(outer)).unwrap_or_default();
+                (it.step.worker.to_string(), place + &request(&it.step))
             }
             Event::Replied(id, reply) => {
                 of(id).into_iter().for_each(|(line, _)| lines[line].outcome = describe(reply));
@@ -60,6 +62,13 @@ pub fn describe(reply: &Reply) -> String {
     }
 }
 
+fn inside(outer: &Step) -> String {
+    let name = outer.call().map_or("the resumed call".into(), |call| {
+        format!("{} {}", call.action, json!(call.arguments.values))
+    });
+    format!("inside the executor of {name}, ")
+}
+
 fn request(step: &Step) -> String {
     match &step.op {
         Op::Call(it) => call(it, step),
@@ -80,6 +89,7 @@ fn request(step: &Step) -> String {
         Op::Hello { .. } => "shakes hands".into(),
         Op::Open(_) => "opens the store".into(),
         Op::Read {} => "reads its records".into(),
+        Op::Ping {} => "pings the remote".into(),
     }
 }
 

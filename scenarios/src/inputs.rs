@@ -170,10 +170,7 @@ pub fn can_play(shared: &Shared, policy: &SolvedPolicy, case: &Case) -> bool {
 
 /// Fails as not applicable unless the subject declares all of these.
 pub fn require(shared: &Shared, wanted: impl IntoIterator<Item = Capability>) -> Checked {
-    let missing = wanted.into_iter().find(|capability| !shared.can(*capability));
-    let lacks =
-        |it| Err(NotPassed::NotApplicable(format!("the driver lacks the capability `{it}`")));
-    missing.map_or(Ok(()), lacks)
+    Ok(wanted.into_iter().try_for_each(|capability| shared.require(capability))?)
 }
 
 /// Cases like this one under other keys, which all fit its budgets several times over.

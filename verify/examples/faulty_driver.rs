@@ -11,7 +11,7 @@ use ctrlrun_kernel::store::{
     StoreError, Sum, Table, Wanted,
 };
 use ctrlrun_kernel::{Clock, Receipt};
-use ctrlrun_scenarios::driver::{Parts, serve};
+use ctrlrun_scenarios::driver::{Parts, serve_concurrently};
 use jiff::{SignedDuration, Timestamp};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -201,5 +201,5 @@ struct Args {
 }
 
 fn main() -> std::io::Result<()> {
-    serve(&Args::parse().fault, std::io::stdin().lock(), std::io::stdout().lock())
+    serve_concurrently(&Args::parse().fault, std::io::stdin().lock(), std::io::stdout())
 }

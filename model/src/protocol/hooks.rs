@@ -1,7 +1,10 @@
 //! Hook calls, from a driver to the grader's remote: one TCP connection, one line each way.
+//! Only a `call` instruction is followed by another.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use super::Request;
 
 /// A driver's executor or provider, asking what to do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +35,8 @@ pub enum Hook {
     Identity,
     Wait,
     Clock,
+    /// The `ping` operation, which obeys as an executor does.
+    Ping,
 }
 
 /// The remote's answer. It may also hang up, which the hook turns into a connection error.
@@ -43,6 +48,8 @@ pub enum Instruction {
     Suspend(String),
     /// Make these requests through the kernel's transport, and end as the last one does.
     Http(Vec<HttpStep>),
+    /// Serve this request from inside the executor, reply to it, and read another instruction.
+    Call(Box<Request>),
 }
 
 /// An error for a hook to raise. All but the first leave the outcome unknown.

@@ -124,13 +124,18 @@ pub enum Capability {
     Step,
     RealClock,
     OneAnswerPath,
+    Concurrent,
+    Nested,
     /// One from a later grader.
     #[serde(other)]
     Unknown,
 }
 
 impl Capability {
-    /// Every one that adds something. `RealClock` and `OneAnswerPath` take something away.
+    /// Those that a relay round a driver can break, so that they count only once they are seen to work.
+    pub const PROBED: [Self; 2] = [Self::Concurrent, Self::Nested];
+
+    /// Every one that adds something to the kernel. `RealClock` and `OneAnswerPath` take something away.
     pub const FEATURES: [Self; 28] = {
         use Capability::*;
         [

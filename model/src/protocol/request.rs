@@ -40,6 +40,7 @@ pub enum Op {
     Token { effect_key: Option<String>, attempt: Option<u64> },
     Read {},
     CheckChain {},
+    Ping {},
 }
 
 /// A policy on disk. A path's content never changes, so a driver may cache what it parsed.

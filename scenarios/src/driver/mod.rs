@@ -3,20 +3,26 @@
 mod error_reply;
 mod hooks;
 mod http;
+mod lanes;
 mod operations;
 mod records;
+mod reply;
+mod setup;
 
 use std::io::{self, BufRead, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::thread;
 
+use ctrlrun_harness::internal::lock;
 use ctrlrun_kernel::Clock;
 use ctrlrun_kernel::store::Store;
-use serde_json::json;
+use ctrlrun_model::internal::protocol::{Capability, Op, Request};
 
-use ctrlrun_model::internal::protocol::{Kind, Problem, Request};
 pub(crate) use hooks::principal;
+use lanes::Lanes;
 use operations::Driver;
+use reply::{Output, reply_line};
+use setup::Setup;
 
 /// What stands between the kernel and its store and clock. By default, nothing does.
 ///
@@ -40,9 +46,40 @@ pub trait Parts {
 
 impl Parts for () {}
 
-/// Serves requests until `input` ends.
-pub fn serve(parts: &dyn Parts, input: impl BufRead, mut output: impl Write) -> io::Result<()> {
-    let mut driver = Driver::new(parts);
+/// Serves requests, one at a time, until `input` ends.
+///
+/// Scenarios with two calls in flight in one process need [`serve_concurrently`].
+pub fn serve(parts: &dyn Parts, input: impl BufRead, output: impl Write) -> io::Result<()> {
+    let (driver, output) = (Driver::default(), Mutex::new(output));
+    let output = |line: &str| write_line(&output, line);
+    let setup = Setup::new(parts, &driver, &[Capability::Nested]);
+    read_requests(setup, input, &output, |request| output(&driver.reply(request, &output)))
+}
+
+/// As [`serve`], and takes several requests at once, so that it can declare `concurrent`.
+///
+/// For standard output, pass `std::io::stdout()` without locking it.
+pub fn serve_concurrently(
+    parts: &dyn Parts,
+    input: impl BufRead,
+    output: impl Write + Send,
+) -> io::Result<()> {
+    let (driver, output) = (Driver::default(), Mutex::new(output));
+    let output = |line: &str| write_line(&output, line);
+    let setup = Setup::new(parts, &driver, &[Capability::Concurrent, Capability::Nested]);
+    thread::scope(|scope| {
+        let mut lanes = Lanes::new(scope, &driver, &output);
+        read_requests(setup, input, &output, |request| lanes.start(request))
+    })
+}
+
+/// Serves `hello` and `open` here, since [`Parts`] cannot leave this thread, and passes on the rest.
+fn read_requests(
+    mut setup: Setup,
+    input: impl BufRead,
+    output: Output,
+    mut pass_on: impl FnMut(Request) -> io::Result<()>,
+) -> io::Result<()> {
     for line in input.lines() {
         let line = line?;
         if line.trim().is_empty() {
@@ -51,22 +88,18 @@ pub fn serve(parts: &dyn Parts, input: impl BufRead, mut output: impl Write) -> 
         let request: Request = serde_json::from_str(&line).map_err(|why| {
             io::Error::new(io::ErrorKind::InvalidData, format!("not a request: {why}"))
         })?;
-        let id = request.id;
-        let result =
-            catch_unwind(AssertUnwindSafe(|| driver.serve(request))).unwrap_or_else(|panic| {
-                let kind = if panic.is::<hooks::ScriptedPanic>() {
-                    Kind::ExecutorError
-                } else {
-                    Kind::Fault
-                };
-                Err(Problem::new(kind, "a panic").into())
-            });
-        let reply = match result {
-            Ok(ok) => json!({"id": id, "ok": ok}),
-            Err(error) => json!({"id": id, "error": error.0}),
-        };
-        output.write_all(format!("{reply}\n").as_bytes())?;
-        output.flush()?;
+        setup.driver.hooks.receive(&request);
+        match &request.op {
+            Op::Hello { .. } => output(&reply_line(request.id, || Ok(setup.hello())))?,
+            Op::Open(open) => output(&reply_line(request.id, || setup.open(open)))?,
+            _ => pass_on(request)?,
+        }
     }
     Ok(())
+}
+
+fn write_line(output: &Mutex<impl Write>, line: &str) -> io::Result<()> {
+    let mut output = lock(output);
+    output.write_all(line.as_bytes())?;
+    output.flush()
 }

@@ -2,64 +2,50 @@
 
 use std::collections::HashMap;
 use std::future::ready;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
-use ctrlrun_kernel::identity::{IdentityProvider, JwtIdentity, Keys, Revocations};
+use ctrlrun_harness::internal::lock;
 use ctrlrun_kernel::internal::derived;
-use ctrlrun_kernel::{self as kernel, Clock, Error, Finding, Gate, Grant, Policy, block_on};
-use jiff::SignedDuration;
+use ctrlrun_kernel::{self as kernel, Error, Finding, Gate, Grant, Policy, block_on};
+use ctrlrun_model::internal::protocol::{
+    Call, Entry, Hook, Kind, Op, PolicyFiles, Problem, Request, Resolution,
+};
 use serde_json::{Value, json};
 
-use super::Parts;
-use super::error_reply::ErrorReply;
-use super::hooks::{Hooks, principal, provider};
-use super::http::Http;
-use ctrlrun_harness::internal::lock;
-use ctrlrun_model::internal::protocol::{
-    Call, Capability, Entry, Hello, Hook, Identity, Kind, Op, Open,
-};
-use ctrlrun_model::internal::protocol::{PolicyFiles, Problem, Request, Resolution, VERSION};
+use super::hooks::{Hooks, Nest, principal, provider, serving};
+use super::http::{Http, Kept};
+use super::reply::{Output, Served, reply_line};
 
-type Served<T = Value> = Result<T, ErrorReply>;
-
-pub struct Driver<'a> {
-    parts: &'a dyn Parts,
-    hooks: Arc<Hooks>,
-    /// Kept for its pool of connections.
-    stores: kernel::store::Options,
-    /// The last store and its URL. A store holds only connections, so it can serve the next gate.
-    store: Option<(String, Arc<dyn kernel::store::Store>)>,
-    policies: HashMap<PolicyFiles, Policy>,
-    gate: Option<Gate>,
-    has_identity: bool,
-    http: Http,
+/// What every request that is in flight shares.
+#[derive(Default)]
+pub struct Driver {
+    pub hooks: Arc<Hooks>,
+    pub opened: Mutex<Option<Arc<Opened>>>,
+    policies: Mutex<HashMap<PolicyFiles, Policy>>,
 }
 
-impl<'a> Driver<'a> {
-    pub fn new(parts: &'a dyn Parts) -> Self {
-        let (hooks, stores, policies, http) = Default::default();
-        Self { parts, hooks, stores, store: None, policies, gate: None, has_identity: false, http }
+pub struct Opened {
+    pub gate: Gate,
+    pub has_identity: bool,
+    pub kept: Kept,
+}
+
+impl Driver {
+    /// Serves a request on this thread. The replies to calls inside its executor go to `output`.
+    pub fn reply(&self, Request { id, op, .. }: Request, output: Output) -> String {
+        let nest = |inner: Request| {
+            self.hooks.receive(&inner);
+            output(&self.reply(inner, output))
+        };
+        serving(id, || reply_line(id, || self.serve(id, op, &nest)))
     }
 
-    pub fn serve(&mut self, Request { id, now, step, op }: Request) -> Served {
-        {
-            let mut serving = lock(&self.hooks.0);
-            (serving.id, serving.now, serving.step) = (id, now, step);
-        }
+    fn serve(&self, id: u64, op: Op, nest: Nest) -> Served {
         match op {
-            Op::Hello { .. } => {
-                let has = |it: &Capability| !self.parts.lacks().contains(&it.to_string().as_str());
-                // The console calls the kernel as the library does, once it has verified a token.
-                let declared = Capability::FEATURES.into_iter().chain([Capability::OneAnswerPath]);
-                Ok(json!(Hello {
-                    protocol: VERSION,
-                    name: "ctrlrun-kernel".into(),
-                    version: env!("CARGO_PKG_VERSION").into(),
-                    capabilities: declared.filter(has).collect(),
-                }))
+            Op::Ping {} => {
+                self.hooks.ping(id, nest).map_err(|why| Problem::new(Kind::Fault, why))?;
+                Ok(json!({}))
             }
-            Op::Open(open) => self.open(&open).map(|()| json!({})),
             Op::Token { effect_key: Some(key), attempt } => {
                 let attempt = attempt.and_then(|it| it.try_into().ok()).unwrap_or_default();
                 Ok(json!({"token": derived::token(&key, attempt)}))
@@ -70,12 +56,11 @@ impl<'a> Driver<'a> {
                 Ok(json!({"token": token}))
             }
             op => {
-                let gate = self
-                    .gate
-                    .clone()
-                    .ok_or_else(|| Problem::new(Kind::Fault, "nothing is open"))?;
-                let served = block_on(self.on_gate(&gate, op));
-                match self.http.take_unsupported() {
+                let opened = lock(&self.opened).clone();
+                let opened = opened.ok_or_else(|| Problem::new(Kind::Fault, "nothing is open"))?;
+                let mut http = Http::new(&opened.kept);
+                let served = block_on(self.on_gate(&opened, id, op, &mut http, nest));
+                match http.unsupported {
                     Some(why) => Err(Problem::new(Kind::Unsupported, why).into()),
                     None => served,
                 }
@@ -83,79 +68,31 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn policy(&mut self, files: &PolicyFiles) -> Served<Policy> {
-        if let Some(policy) = self.policies.get(files) {
+    pub fn policy(&self, files: &PolicyFiles) -> Served<Policy> {
+        if let Some(policy) = lock(&self.policies).get(files) {
             return Ok(policy.clone());
         }
         let policy = Policy::from_path(&files.policy)
             .and_then(|policy| files.authority.iter().try_fold(policy, Policy::with_authority_path))
             .map_err(|why| Problem::new(Kind::PolicyError, why))?;
-        self.policies.insert(files.clone(), policy.clone());
+        lock(&self.policies).insert(files.clone(), policy.clone());
         Ok(policy)
     }
 
-    fn open(&mut self, open: &Open) -> Served<()> {
-        (self.gate, self.http) = (None, Http::default());
-        {
-            let mut serving = lock(&self.hooks.0);
-            serving.remote.clone_from(&open.remote);
-            serving.clock_offset = SignedDuration::from_micros(open.clock_offset_us);
-        }
-        let policy = self.policy(&open.files)?;
-        let store = match self.store.take() {
-            Some((url, store)) if url == open.store => store,
-            _ => self.stores.open(&open.store).map_err(Error::from)?,
-        };
-        self.store = Some((open.store.clone(), Arc::clone(&store)));
-        let store = self.parts.store(store);
-        let clock = self.parts.clock(self.hooks.clone());
-        let lease = Duration::from_secs(open.lease_seconds.into());
-        let mut gate = Gate::builder(policy, store)
-            .clock(Arc::clone(&clock))
-            .environment(&open.environment)
-            .lease(lease)
-            .suspend_timeout(lease)
-            .approval_ttl(Duration::from_secs(open.approval_ttl_seconds.into()))
-            .require_approved_policy(open.require_approved_policy);
-        if open.approver_identity {
-            gate = gate.approver_identity("roles");
-        }
-        if let Some(identity) = &open.identity {
-            gate = gate.identity(self.identity(identity, clock)?);
-        }
-        (self.gate, self.has_identity) = (Some(gate.build()?), open.identity.is_some());
-        Ok(())
-    }
-
-    fn identity(
+    async fn on_gate(
         &self,
-        identity: &Identity,
-        clock: Arc<dyn Clock>,
-    ) -> Result<Arc<dyn IdentityProvider>, Error> {
-        let Identity::Jwt(jwt) = identity else { return Ok(self.hooks.clone()) };
-        let tokens =
-            JwtIdentity::new(Keys::secret(&jwt.secret)?, &["HS256"], &jwt.issuer, &jwt.audience)?
-                .with_agent_claim(&jwt.agent_claim)
-                .with_revocations(Revocations::file(&jwt.feed, &jwt.feed_issuers))
-                .with_clock(clock);
-        Ok(Arc::new(jwt.user_claim.iter().fold(tokens, JwtIdentity::with_user_claim)))
-    }
-
-    async fn on_gate(&mut self, gate: &Gate, op: Op) -> Served {
-        let hooks = Arc::clone(&self.hooks);
+        opened: &Opened,
+        id: u64,
+        op: Op,
+        http: &mut Http<'_>,
+        nest: Nest<'_>,
+    ) -> Served {
+        let gate = &opened.gate;
+        let executor =
+            |action: Arc<_>| async move { self.hooks.execute(id, &action, http, nest).await };
         match op {
-            Op::Call(call) => {
-                let (call, http) = (self.call(gate, *call), &mut self.http);
-                gate.call(call, |action| async move { hooks.execute(&action, http).await }).await?;
-            }
-            Op::Resume { continuation } => {
-                let http = &mut self.http;
-                gate.resume(
-                    &continuation,
-                    |action| async move { hooks.execute(&action, http).await },
-                )
-                .await?;
-            }
+            Op::Call(call) => drop(gate.call(self.call(opened, id, *call), executor).await?),
+            Op::Resume { continuation } => drop(gate.resume(&continuation, executor).await?),
             Op::Answer(it) => {
                 let answer = if it.grant {
                     kernel::Answer::grant(it.name)
@@ -196,21 +133,23 @@ impl<'a> Driver<'a> {
                     .collect();
                 return Ok(json!({"intact": named.is_empty(), "breaks": named}));
             }
-            Op::Hello { .. } | Op::Open(_) | Op::Token { .. } => {
-                unreachable!("`serve` takes these")
+            Op::Hello { .. } | Op::Open(_) => {
+                return Err(Problem::new(Kind::Unsupported, "not inside an executor").into());
             }
+            Op::Token { .. } | Op::Ping {} => unreachable!("`serve` takes these"),
         }
         Ok(json!({}))
     }
 
-    fn call(&self, gate: &Gate, wanted: Call) -> kernel::Call {
+    fn call(&self, opened: &Opened, id: u64, wanted: Call) -> kernel::Call {
+        let gate = &opened.gate;
         let (name, arguments) = (wanted.action, wanted.arguments.values);
         let caller = wanted.principal.as_ref().map(principal);
         let raw = wanted.entry == Entry::Execute;
         let templated = gate.policy().entry(&name).is_some_and(|entry| entry.resource.is_some());
         let mut call = match caller {
             // An action that is already built has a principal, and passes no identity provider.
-            Some(caller) if raw && !self.has_identity => {
+            Some(caller) if raw && !opened.has_identity => {
                 let mut action = kernel::Action::new(
                     name,
                     arguments,
@@ -244,16 +183,17 @@ impl<'a> Driver<'a> {
         }
         if wanted.entry == Entry::Wait {
             let hooks = Arc::clone(&self.hooks);
-            call = call
-                .wait_for_approval(move |id| ready(hooks.provide(Hook::Wait, Some(id)).map(drop)));
+            call = call.wait_for_approval(move |it| {
+                ready(hooks.provide(id, Hook::Wait, Some(it)).map(drop))
+            });
         }
         wanted.providers.into_iter().fold(call, |call, hook| match hook {
-            Hook::Scope => call.scope(provider(&self.hooks, hook)),
-            Hook::Preconditions => call.precondition(provider(&self.hooks, hook)),
+            Hook::Scope => call.scope(provider(&self.hooks, id, hook)),
+            Hook::Preconditions => call.precondition(provider(&self.hooks, id, hook)),
             Hook::Reconcile => {
                 let hooks = Arc::clone(&self.hooks);
                 call.reconcile(move |_| {
-                    ready(hooks.provide(hook, None).map(|answer| finding(&answer)))
+                    ready(hooks.provide(id, hook, None).map(|answer| finding(&answer)))
                 })
             }
             _ => call,

@@ -6,6 +6,6 @@ use std::process::ExitCode;
 use crate::failure::Outcome;
 
 pub fn run() -> Outcome {
-    ctrlrun_scenarios::driver::serve(&(), io::stdin().lock(), io::stdout().lock())?;
+    ctrlrun_scenarios::driver::serve_concurrently(&(), io::stdin().lock(), io::stdout())?;
     Ok(ExitCode::SUCCESS)
 }
