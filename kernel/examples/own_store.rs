@@ -124,15 +124,20 @@ impl Tables {
             .iter()
             .filter(|row| row.grant_id == query.grant_id && row.metric == query.metric)
         {
-            let effect =
-                self.effects.get(&row.effect_key).map(|it| (it.state, it.resolved_by.is_some()));
+            let effect = self.effects.get(&row.effect_key);
+            let is_retried = effect.is_some_and(|it| it.attempt > 1);
+            let effect = effect.map(|it| (it.state, it.resolved_by.is_some()));
             let part = match (query.rows, row.released_at, effect) {
                 (Span::After(id), ..) if row.id > id => &mut sum.amount,
+                (Span::After(_), None, Some((Ambiguous, _))) if is_retried => &mut sum.unsettled,
                 (Span::Since(start), None, _) if row.consumed_at >= start => &mut sum.amount,
                 (Span::Since(_), None, Some((Reserved | Executing | Ambiguous, _))) => {
                     &mut sum.unsettled
                 }
                 (Span::Since(_), Some(_), Some((Failed, true))) => &mut sum.restorable,
+                (Span::Since(start), Some(_), _) if is_retried && row.consumed_at >= start => {
+                    &mut sum.restorable
+                }
                 _ => continue,
             };
             *part = part.saturating_add(row.amount);

@@ -34,7 +34,8 @@ pub enum Error {
     /// The executor's error, which proves that nothing happened. The key may be tried again.
     #[error("{0}")]
     Failed(BoxError),
-    /// The executor's error, which proves nothing. The key is closed until it is resolved.
+    /// The executor's error, which proves nothing, or the [`Error`] for which its suspension was
+    /// refused. The key is closed until it is resolved.
     #[error("the outcome is unknown: {0}")]
     Ambiguous(BoxError),
     /// The request itself is wrong.

@@ -74,6 +74,9 @@ fn request(step: &Step) -> String {
         Op::Call(it) => call(it, step),
         Op::Resume { continuation } => format!("resumes {continuation}"),
         Op::Answer(it) => answer(it),
+        Op::Resolve { effect_key, to, attempt: Some(attempt), .. } => {
+            format!("resolves attempt {attempt} of {effect_key} as {}", json!(to))
+        }
         Op::Resolve { effect_key, to, .. } => format!("resolves {effect_key} as {}", json!(to)),
         Op::Delegate { parent, grant, by } => format!("delegates from {parent}, as {by}: {grant}"),
         Op::Revoke { delegation, .. } => format!("revokes {delegation}"),

@@ -56,7 +56,13 @@ pub fn take<'r>(case: &Case, row: Row<'r>, previous: &mut Option<&'r str>) -> Re
         "AUTHORITY_RESOLVED" => Some(actions::Fact::Granted(stamp, needed("grant_id")?)),
         "EXECUTION_COMMITTED" => outcome(Outcome::Committed),
         "EXECUTION_FAILED" => outcome(Outcome::Failed),
-        "EXECUTION_AMBIGUOUS" => outcome(Outcome::Ambiguous),
+        "EXECUTION_AMBIGUOUS" => match data.at("succeeded_attempt").integer() {
+            Some(attempt) => {
+                step(Step::SucceededLate(attempt));
+                Some(actions::Fact::Ended(stamp, Outcome::Ambiguous))
+            }
+            None => outcome(Outcome::Ambiguous),
+        },
         "EXECUTION_RESUMED" => Some(actions::Fact::Resumed(stamp)),
         "APPROVAL_CONSUMED" => {
             Some(actions::Fact::Consumed { needed: *data.at("required") != Json::Bool(false) })

@@ -90,16 +90,17 @@ pub fn judge_key(case: &Case, key: &Key) {
         key.tenures.iter().map(|tenure| (tenure.attempt, tenure)).collect();
     for row in ledger {
         let label = Numbered("ledger row", row.id);
+        let tenure = tenures.get(&Some(row.attempt));
         let current = key.row.as_ref().filter(|effect| effect.attempt == row.attempt);
         if let Some(effect) = current
             && row.released.is_some()
             && effect.state != Some(Outcome::Failed)
+            && !tenure.is_some_and(|tenure| tenure.overruled)
         {
             let state = effect.state.map_or("still held", Outcome::name);
             let sentence = format!("{label} was released, though {name} is {state}");
             case.findings.violation(Rule::ReleasedEarly, row.id, &[&label, name], sentence);
         }
-        let tenure = tenures.get(&Some(row.attempt));
         let run = runs.binary_search_by_key(&row.attempt, |run| run.attempt).ok().map(|i| &runs[i]);
         if tenure.is_none() && run.is_none() {
             case.findings.note(Remark::ChargeUnrecorded, row.id, &label);

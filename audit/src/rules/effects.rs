@@ -1,6 +1,6 @@
 //! G3, G4, G5, G10 and G14: all that happened to one effect key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use ctrlrun_reports::GuaranteeId::{G3, G4, G5, G10, G14};
@@ -48,6 +48,8 @@ pub enum Step {
     /// With its attempt.
     Reserved(Option<i64>),
     Ended(Outcome),
+    /// This attempt ended ambiguous, by reporting success after it had lost the key.
+    SucceededLate(i64),
     Resolved(Outcome),
 }
 
@@ -78,8 +80,14 @@ pub struct Tenure<'a> {
     /// under the holder's id explains a renewal.
     failed: bool,
     resolved: Option<(Event<'a>, Outcome)>,
-    /// When it was resolved to `failed`, if its holder reported back after that.
+    /// When it was first resolved to `failed`.
+    freed: Option<Time>,
+    /// When its charges were released, if its holder reported back after that.
     pub contradicted: Option<Time>,
+    /// Whether an earlier attempt's late success closed the key after this one had failed.
+    pub overruled: bool,
+    /// The late success that closed the key, until a resolution follows it.
+    reclosed: Option<Stamp>,
 }
 
 /// The facts of one key, each list in order.
@@ -161,16 +169,30 @@ impl<'a> Key<'a> {
 
 fn tenures<'a>(events: &[Event<'a>]) -> Vec<Tenure<'a>> {
     let mut tenures: Vec<Tenure> = Vec::new();
+    let mut places = BTreeMap::new();
     for event in events {
-        match (event.step, tenures.last_mut()) {
-            (Step::Reserved(attempt), _) => tenures.push(Tenure {
-                reserved: *event,
-                attempt,
-                ended: None,
-                failed: false,
-                resolved: None,
-                contradicted: None,
-            }),
+        let mut step = event.step;
+        if let Step::SucceededLate(attempt) = step {
+            match places.get(&(Some(attempt), event.action)) {
+                Some(&place) => succeed_late(&mut tenures[place..], event.stamp),
+                None => step = Step::Ended(Outcome::Ambiguous),
+            }
+        }
+        match (step, tenures.last_mut()) {
+            (Step::Reserved(attempt), _) => {
+                places.insert((attempt, event.action), tenures.len());
+                tenures.push(Tenure {
+                    reserved: *event,
+                    attempt,
+                    ended: None,
+                    failed: false,
+                    resolved: None,
+                    freed: None,
+                    contradicted: None,
+                    overruled: false,
+                    reclosed: None,
+                });
+            }
             (Step::Ended(outcome), Some(tenure)) if tenure.reserved.action == event.action => {
                 tenure.ended.get_or_insert((event.stamp, outcome));
                 tenure.failed |= outcome == Outcome::Failed;
@@ -178,11 +200,30 @@ fn tenures<'a>(events: &[Event<'a>]) -> Vec<Tenure<'a>> {
                     tenure.contradicted.get_or_insert(resolution.stamp.at);
                 }
             }
-            (Step::Resolved(state), Some(tenure)) => tenure.resolved = Some((*event, state)),
+            (Step::Resolved(state), Some(tenure)) => {
+                (tenure.resolved, tenure.reclosed) = (Some((*event, state)), None);
+                tenure.freed =
+                    tenure.freed.or((state == Outcome::Failed).then_some(event.stamp.at));
+            }
             _ => {}
         }
     }
     tenures
+}
+
+/// The first of these tenures reports success, which closes the key in the last.
+fn succeed_late(tenures: &mut [Tenure], stamp: Stamp) {
+    let Some((own, later)) = tenures.split_first_mut() else { return };
+    own.ended.get_or_insert((stamp, Outcome::Ambiguous));
+    // A resolver's event can follow the retry's, by when the charges had been released.
+    own.contradicted = own.freed.or(later.first().map(|next| next.reserved.stamp.at));
+    match later.last_mut() {
+        Some(last) => {
+            last.overruled |= last.failed || last.freed.is_some();
+            last.reclosed = Some(stamp);
+        }
+        None => own.reclosed = own.freed.and(Some(stamp)),
+    }
 }
 
 impl Tenure<'_> {
@@ -287,6 +328,13 @@ impl Judge<'_> {
                     format!("{again}, as an attempt already taken"),
                 );
             }
+            if let Some(stamp) = before.reclosed
+                && !continued
+                && !next.has_resolution_of(before)
+            {
+                violation(Rule::BlindRetry, stamp, "has no resolution since it succeeded late");
+                continue;
+            }
             match (before.ended, before.resolved) {
                 (Some((stamp, Outcome::Committed)), None) if !continued && !before.failed => {
                     violation(Rule::RanAfterCommit, stamp, "committed");
@@ -351,13 +399,21 @@ impl Judge<'_> {
             if row.state == Some(Outcome::Failed) && !row.resolved {
                 violation(Rule::AmbiguousAsFailed, &"its row is failed, and nobody resolved it");
             }
-        } else if row.state != Some(run.outcome) {
+        } else if row.state != Some(run.outcome) && !self.is_overruled(run, row) {
             let state = row.state.map_or("still held", Outcome::name);
             violation(Rule::OutcomeDisagrees, &format_args!("its row is {state}"));
         } else if Some(row.action) != run.action {
             let what = format_args!("its row names the action {}", Quoted(row.action));
             violation(Rule::OutcomeDisagrees, &what);
         }
+    }
+
+    /// Whether the attempt failed, and its row then changed for an earlier one's late success.
+    fn is_overruled(&self, run: &Execution, row: &Effect) -> bool {
+        let last = self.key.tenures.last();
+        run.outcome == Outcome::Failed
+            && (row.state == Some(Outcome::Ambiguous) || row.resolved)
+            && last.is_some_and(|last| last.overruled && last.attempt == Some(run.attempt))
     }
 
     fn row_is_explained(&self) {

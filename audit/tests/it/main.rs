@@ -2,6 +2,7 @@
 
 mod exports;
 mod forgeries;
+mod late;
 mod live;
 mod postgres;
 mod samples;

@@ -10,15 +10,15 @@ use super::trail::{Trail, because};
 use crate::authority::{Charge, Task};
 use crate::document::{self, Object};
 use crate::rules::{approval, effect};
-use crate::store::{Approval, ApprovalStatus, EffectState, RequiredRole};
+use crate::store::{Approval, ApprovalStatus, Effect, EffectState, RequiredRole};
 use crate::writer::View;
 use crate::{Decision, Error, EventKind, Reason, clock, id};
 
 /// Why a call is not running yet.
 pub enum Stop {
     Ask(Question),
-    /// This attempt on the key is ambiguous, and the reconcile hook should be asked about it.
-    Reconcile(u32),
+    /// This record is ambiguous, and the reconcile hook should be asked about it.
+    Reconcile(Box<Effect>),
     End(Error),
 }
 
@@ -245,11 +245,14 @@ impl<'a, 'v> Admit<'a, 'v> {
     }
 
     fn closed(&mut self, key: &str, reason: Reason) -> Stop {
-        if reason == Reason::Ambiguous && self.progress.may_reconcile {
+        if reason == Reason::Ambiguous
+            && self.progress.may_reconcile
+            && let Some(found) = self.view.effect(key)
+        {
             let data = Object::new().text("effect_key", key).text("trigger", "blocking");
             self.trail.emit(EventKind::ReconciliationStarted, data);
             self.trail.flush(self.view);
-            return Stop::Reconcile(self.view.effect(key).map_or(0, |found| found.attempt));
+            return Stop::Reconcile(Box::new(found));
         }
         self.name_presented();
         let no = (effect::refusal(reason, key), checks::closed_key(reason));

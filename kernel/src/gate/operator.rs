@@ -45,6 +45,15 @@ pub enum Resolution {
     Failed,
 }
 
+impl Resolution {
+    pub(super) fn state(self) -> EffectState {
+        match self {
+            Self::Committed => EffectState::Committed,
+            Self::Failed => EffectState::Failed,
+        }
+    }
+}
+
 /// Answers requests and resolves effects. Clones share one writer.
 #[derive(Clone)]
 pub struct Operator {
@@ -86,20 +95,52 @@ impl Operator {
     }
 
     /// Says what became of an ambiguous effect, and returns it as it then stands.
+    ///
+    /// It applies to whichever attempt is ambiguous by now. Where someone else may resolve the key
+    /// too, use [`resolve_attempt`](Self::resolve_attempt).
     pub async fn resolve(
         &self,
         key: &str,
         resolution: Resolution,
         by: &str,
     ) -> Result<Effect, Error> {
+        self.resolve_if(key, None, resolution, by).await
+    }
+
+    /// As [`resolve`](Self::resolve), for the [`Effect::attempt`] that was looked into. If the key
+    /// is at another attempt, nothing changes and the error is [`Error::InvalidArgument`].
+    pub async fn resolve_attempt(
+        &self,
+        key: &str,
+        attempt: u32,
+        resolution: Resolution,
+        by: &str,
+    ) -> Result<Effect, Error> {
+        self.resolve_if(key, Some(attempt), resolution, by).await
+    }
+
+    async fn resolve_if(
+        &self,
+        key: &str,
+        attempt: Option<u32>,
+        resolution: Resolution,
+        by: &str,
+    ) -> Result<Effect, Error> {
         limits::key("effect key", key)?;
         limits::name("resolver", by)?;
         let (key, by) = (key.to_owned(), by.to_owned());
-        let wanted = Wanted { effects: vec![key.clone()], ..Wanted::default() };
+        let wanted = rows_to_resolve(&key);
         let judge = move |view: &mut View<'_>| {
             let found = view.effect(&key);
             let found =
                 found.ok_or_else(|| Error::invalid(format!("no effect has the key {key:?}")))?;
+            if let Some(meant) = attempt.filter(|meant| *meant != found.attempt) {
+                return Err(Error::invalid(format!(
+                    "the effect {key:?} is at attempt {}, not {meant}; \
+                     find out what became of that attempt before resolving it",
+                    found.attempt
+                )));
+            }
             resolve(view, &found, resolution, &by, None).ok_or_else(|| {
                 let state = found.state;
                 Error::invalid(format!(
@@ -158,6 +199,11 @@ fn record(view: &mut View<'_>, id: &str, answer: &Answer, claim: &str) -> Result
     Ok(row)
 }
 
+/// What [`resolve`] looks at.
+pub(super) fn rows_to_resolve(key: &str) -> Wanted {
+    Wanted { effects: vec![key.to_owned()], ledger: vec![key.to_owned()], ..Wanted::default() }
+}
+
 /// Resolves an effect if it is ambiguous. `reconciler` is the action whose hook answered.
 pub(super) fn resolve(
     view: &mut View<'_>,
@@ -166,13 +212,11 @@ pub(super) fn resolve(
     by: &str,
     reconciler: Option<&str>,
 ) -> Option<Effect> {
-    let state = match resolution {
-        Resolution::Committed => EffectState::Committed,
-        Resolution::Failed => EffectState::Failed,
-    };
+    let state = resolution.state();
     let resolved = effect::resolve(found, state, by, view.now)?;
     if state == EffectState::Failed {
-        view.release(&found.key, found.attempt);
+        // Late successes may have restored the charges of earlier attempts.
+        view.release_all(&found.key);
     }
     let data = Object::new()
         .text("state", state.as_str())

@@ -12,15 +12,15 @@ use serde_json::Value;
 use super::admit::{Admit, Stop};
 use super::call::{Hook, Subject, Terms};
 use super::checks::{Progress, Proposal, Provided, Question, Scope, object_aloud};
-use super::settle::{Ending, Permit};
+use super::settle::{Ending, Permit, Settled};
 use super::trail::Trail;
 use super::{Call, Executed, Finding, Gate, Resolution, delegation, limits, operator, suspension};
 use crate::document::Object;
 use crate::identity::IdentityContext;
 use crate::policy::{CHANGE_ACTION, CHANGE_PREFIX};
-use crate::rules::{approval, derived};
+use crate::rules::{approval, derived, effect};
 use crate::run::Run;
-use crate::store::Wanted;
+use crate::store::{Effect, Wanted};
 use crate::writer::{Mode, Needs, View};
 use crate::{Action, BoxError, Decision, Error, EventKind, Principal, Reason, Refusal, Suspended};
 
@@ -214,10 +214,10 @@ impl Gate {
                         Provided::Answer(answer.and_then(|it| derived::fingerprint(&it)));
                 }
                 (Err(Stop::End(error)), ..) if mode == Mode::Write => return Err(error),
-                (Err(Stop::Reconcile(attempt)), ..) if mode == Mode::Write => {
+                (Err(Stop::Reconcile(asked)), ..) if mode == Mode::Write => {
                     (progress.may_reconcile, progress.reconciled) = (false, true);
                     if let Some(hook) = terms.reconcile.take()
-                        && self.reconcile(proposal, &hook, attempt).await?
+                        && self.reconcile(proposal, &hook, *asked).await?
                     {
                         progress.scope = unasked(terms.scope.is_some());
                         progress.precondition = unasked(has_precondition);
@@ -233,16 +233,15 @@ impl Gate {
         &self,
         proposal: &Arc<Proposal>,
         hook: &Hook<String, Finding>,
-        attempt: u32,
+        asked: Effect,
     ) -> Result<bool, Error> {
-        let Some(key) = proposal.key.clone() else { return Ok(false) };
-        let answer = ask(hook, key.clone()).await;
+        let answer = ask(hook, asked.key.clone()).await;
         let (outcome, resolution) = match answer {
             Ok(Finding::Committed) => ("committed", Some(Resolution::Committed)),
             Ok(Finding::NotExecuted) => ("not_executed", Some(Resolution::Failed)),
             Ok(Finding::Unknown) | Err(_) => ("unknown", None),
         };
-        let wanted = Wanted { effects: vec![key.clone()], ..Wanted::default() };
+        let wanted = operator::rows_to_resolve(&asked.key);
         let proposal = proposal.clone();
         let judge = move |view: &mut View<'_>| {
             let mut data = Object::new().text("outcome", outcome);
@@ -252,12 +251,11 @@ impl Gate {
             let mut trail = proposal.trail(view);
             trail.emit(EventKind::ReconciliationResolved, data);
             trail.flush(view);
-            // The answer is about one attempt. A later one may have happened since.
-            let found = view.effect(&key).filter(|found| found.attempt == attempt);
             let by = limits::error_text(format_args!("reconcile:{}", proposal.action.name));
-            found.zip(resolution).is_some_and(|(found, resolution)| {
-                operator::resolve(view, &found, resolution, &by, Some(&proposal.action.id))
-                    .is_some()
+            view.effect(&asked.key).zip(resolution).is_some_and(|(found, resolution)| {
+                effect::speaks_for(&asked, resolution.state(), &found)
+                    && operator::resolve(view, &found, resolution, &by, Some(&proposal.action.id))
+                        .is_some()
             })
         };
         Ok(self.writer().ask(Mode::Write, wanted, judge).await?)
@@ -310,44 +308,48 @@ impl Gate {
             let settled = permit.settle(Ending::Failed(limits::error_text(&error))).await?;
             return Err(settled.refusal.unwrap_or(Error::Failed(error)));
         }
-        let error = match error.downcast::<Suspended>() {
-            Ok(signal) => match limits::continuation(signal.continuation()) {
-                Ok(()) => return Err(self.suspend(proposal, permit, *signal).await?),
-                Err(invalid) => invalid.into(),
+        let (error, settled) = match error.downcast::<Suspended>() {
+            Ok(signal) => match self.suspend(proposal.clone(), permit, &signal).await? {
+                Ok(()) => return Err(Error::Suspended(*signal)),
+                Err(refused) => (refused.0.into(), refused.1),
             },
-            Err(error) => error,
+            Err(error) => {
+                let settled = permit.settle(Ending::Ambiguous(limits::error_text(&error))).await?;
+                (error, settled)
+            }
         };
-        let settled = permit.settle(Ending::Ambiguous(limits::error_text(&error))).await?;
         if let (Some(hook), Some(key), None) = (eager_hook, key, settled.refusal) {
-            let (attempt, key) = (settled.receipt.attempt, key.to_owned());
+            let wanted = Wanted { effects: vec![key.to_owned()], ..Wanted::default() };
+            let key = key.to_owned();
             let announce = move |view: &mut View<'_>| {
                 let mut trail = Trail::resume(settled.receipt.clone(), view.now);
                 let data = Object::new().text("effect_key", &key).text("trigger", "eager");
+                let asked = view.effect(&key).filter(|it| it.attempt == settled.receipt.attempt)?;
                 trail.emit(EventKind::ReconciliationStarted, data);
                 trail.flush(view);
+                Some(asked)
             };
             // If the store fails here the effect stays ambiguous, which is what the caller is told.
-            if self.writer().ask(Mode::Write, Needs::default(), announce).await.is_ok() {
-                let _ = self.reconcile(&proposal, &hook, attempt).await;
+            if let Ok(Some(asked)) = self.writer().ask(Mode::Write, wanted, announce).await {
+                let _ = self.reconcile(&proposal, &hook, asked).await;
             }
         }
         Err(Error::Ambiguous(error))
     }
 
-    /// Returns the signal once it is stored.
+    /// Stores the suspension. If it is refused, gives the reason and the attempt's settlement.
     async fn suspend(
         &self,
         proposal: Arc<Proposal>,
         permit: Permit,
-        signal: Suspended,
-    ) -> Result<Error, Error> {
+        signal: &Suspended,
+    ) -> Result<Result<(), Box<(Error, Settled)>>, Error> {
         let (running, value) = (permit.release(), signal.continuation().to_owned());
         let mut needs = proposal.needs(None, Vec::new());
-        needs.rows.continuation_values.push(value.clone());
+        needs.rows.continuation_values.extend(limits::continuation(&value).map(|()| value.clone()));
         let judge =
             move |view: &mut View<'_>| suspension::suspend(view, &proposal, &running, &value);
-        self.writer().inbox().settle(needs, judge, |stored, _| stored).await??;
-        Ok(Error::Suspended(signal))
+        Ok(self.writer().inbox().settle(needs, judge, |stored, _| stored).await?)
     }
 }
 

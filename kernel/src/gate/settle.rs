@@ -106,7 +106,12 @@ pub fn settle(view: &mut View<'_>, mut trail: Trail, holds_key: bool, ending: &E
             (Outcome::Ambiguous, EventKind::ExecutionAmbiguous, Some(error))
         }
     };
-    trail.emit(kind, Object::new().optional("error", error.as_deref()));
+    let mut data = Object::new().optional("error", error.as_deref());
+    if let (Ending::Committed(_), Some(_)) = (ending, &refusal) {
+        // Nothing else tells an auditor why the key closed, or whose charges came back.
+        data = data.raw("succeeded_attempt", trail.receipt.attempt);
+    }
+    trail.emit(kind, data);
     trail.close(view, outcome, error);
     Settled { receipt: trail.receipt, refusal }
 }
@@ -129,16 +134,15 @@ fn record(view: &mut View<'_>, trail: &Trail, ending: &Ending) -> Result<(), Err
             }
             Ok(())
         }
-        Settlement::Contradicts => {
-            let was = found.error.as_deref().unwrap_or_default();
-            let error =
-                format!("success was reported after the attempt was declared failed (was: {was})");
-            let closed = effect::end(&found, EffectState::Ambiguous, Some(error), now);
-            let refusal = holder.lost(Some(&closed), now);
-            view.put_effect(Effect { resolved_by: None, ..closed });
+        Settlement::LateSuccess => {
             view.restore(holder.key, holder.attempt);
+            // An ambiguous record is written too, so that a racing resolution is judged again.
+            let closed = effect::close(&found, holder.attempt, now);
+            let refusal = holder.lost(closed.as_ref().or(Some(&found)), now);
+            closed.into_iter().for_each(|closed| view.put_effect(closed));
             Err(refusal)
         }
+        Settlement::Agrees => Ok(()),
         Settlement::TooLate => Err(holder.lost(Some(&found), now)),
     }
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Config;
 use super::checks::{Objection, Proposal};
-use super::settle::{self, Ending, Running};
+use super::settle::{self, Ending, Running, Settled};
 use super::trail::{self, Trail};
+use super::{Config, limits};
 use crate::authority::Task;
 use crate::document::{self, Object};
 use crate::rules::effect::{self, Holder};
@@ -13,21 +13,36 @@ use crate::store::{Continuation, Effect, EffectState};
 use crate::writer::View;
 use crate::{BudgetCharge, Error, Event, EventKind, Observation, Outcome, Reason, clock};
 
-/// Keeps the key for a later [`resume`].
+/// Keeps the key for a later [`resume`]. An attempt that may not pause ends ambiguous, since its
+/// executor has run and will not say more.
 pub fn suspend(
     view: &mut View<'_>,
     proposal: &Proposal,
     running: &Running,
     value: &str,
+) -> Result<(), Box<(Error, Settled)>> {
+    let mut trail = Trail::resume(running.receipt.clone(), view.now);
+    pause(view, proposal, &mut trail, running.holds_key, value).map_err(|refusal| {
+        let ending =
+            Ending::Ambiguous(limits::error_text(format_args!("not suspended: {refusal}")));
+        Box::new((refusal, settle::settle(view, trail, running.holds_key, &ending)))
+    })
+}
+
+fn pause(
+    view: &mut View<'_>,
+    proposal: &Proposal,
+    trail: &mut Trail,
+    holds_key: bool,
+    value: &str,
 ) -> Result<(), Error> {
-    let (now, mut trail) = (view.now, Trail::resume(running.receipt.clone(), view.now));
-    let mut round = 1;
-    if running.holds_key {
+    limits::continuation(value)?;
+    let (now, mut round) = (view.now, 1);
+    if holds_key {
         if let Err((refusal, data)) = still_authorised(view, proposal)
             && !proposal.config.observes()
         {
             trail.emit(EventKind::ActionDenied, data);
-            trail.flush(view);
             return Err(refusal.into());
         }
         let Some(holder) = trail.holder() else { return Ok(()) };
@@ -52,7 +67,7 @@ pub fn suspend(
     }
     trail.emit(
         EventKind::ExecutionSuspended,
-        Object::new().raw("held", running.holds_key).raw("round", round),
+        Object::new().raw("held", holds_key).raw("round", round),
     );
     trail.flush(view);
     Ok(())

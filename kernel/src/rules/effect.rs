@@ -101,28 +101,58 @@ pub fn lapse(effect: &Effect, now: Timestamp) -> Effect {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Settlement {
     Record,
-    /// Someone declared this attempt failed, and now it reports success. They cannot both be
-    /// right, so the key closes again.
-    Contradicts,
+    /// The attempt reports success after it lost the key. Whatever was said of it since, it acted:
+    /// its charges count, and the record is to be [`close`]d.
+    LateSuccess,
+    /// The record is ambiguous already, for a reason that matters more than this one.
+    Agrees,
     TooLate,
 }
 
 /// The lease is not consulted: a late outcome stands if nobody has noticed the lapse.
 pub fn settle(holder: Holder<'_>, effect: &Effect, outcome: EffectState) -> Settlement {
-    use EffectState::{Ambiguous, Committed, Executing, Failed, Reserved};
-    match (effect.state, outcome) {
-        _ if !holder.owns(effect) => Settlement::TooLate,
-        (Executing, _) | (Reserved | Ambiguous, Ambiguous) => Settlement::Record,
-        (Failed, Committed) => Settlement::Contradicts,
+    use EffectState::{Ambiguous, Committed, Executing, Reserved};
+    match (holder.owns(effect), effect.state, outcome) {
+        (true, Ambiguous, Ambiguous) if tells_of_success(effect) => Settlement::Agrees,
+        (true, Executing, _) | (true, Reserved | Ambiguous, Ambiguous) => Settlement::Record,
+        (_, _, Committed) => Settlement::LateSuccess,
         _ => Settlement::TooLate,
     }
+}
+
+/// How the error of a record starts once a late success has closed it.
+const LATE_SUCCESS: &str = "success was reported late by attempt";
+
+fn tells_of_success(effect: &Effect) -> bool {
+    effect.error.as_ref().is_some_and(|error| error.starts_with(LATE_SUCCESS))
+}
+
+fn was(effect: &Effect) -> String {
+    effect.error.as_ref().map(|error| format!(" (was: {error})")).unwrap_or_default()
+}
+
+/// The record once `attempt` has reported success late, unless it is committed and so stays.
+///
+/// An attempt that holds the key loses it, or its failure would open the key again.
+pub fn close(effect: &Effect, attempt: u32, now: Timestamp) -> Option<Effect> {
+    (effect.state != EffectState::Committed).then(|| {
+        let error = format!("{LATE_SUCCESS} {attempt}{}", was(effect));
+        Effect { resolved_by: None, ..end(effect, EffectState::Ambiguous, Some(error), now) }
+    })
+}
+
+/// Whether a finding of `state`, sought when the record was `asked`, speaks for it as it now is.
+///
+/// It is about one attempt, and it cannot deny a success that was reported while it was sought.
+pub fn speaks_for(asked: &Effect, state: EffectState, effect: &Effect) -> bool {
+    let has_news = tells_of_success(effect) && effect.error != asked.error;
+    effect.attempt == asked.attempt && !(has_news && state == EffectState::Failed)
 }
 
 /// The record once someone has said what happened. Only an ambiguous effect can be resolved.
 pub fn resolve(effect: &Effect, state: EffectState, by: &str, now: Timestamp) -> Option<Effect> {
     (effect.state == EffectState::Ambiguous).then(|| {
-        let was = effect.error.as_ref().map(|error| format!(" (was: {error})")).unwrap_or_default();
-        let error = format!("resolved {state} by {by}{was}");
+        let error = format!("resolved {state} by {by}{}", was(effect));
         Effect { resolved_by: Some(by.to_owned()), ..end(effect, state, Some(error), now) }
     })
 }

@@ -117,8 +117,7 @@ pub use SumQuery as Tally;
 pub enum Span {
     /// The window that starts at this instant.
     Since(Timestamp),
-    /// Every row with a greater id, released or not. Only [`Sum::amount`] and [`Sum::last_id`]
-    /// apply.
+    /// Every row with a greater id, released or not. [`Sum::restorable`] does not apply.
     After(i64),
 }
 
@@ -128,9 +127,13 @@ pub struct Sum {
     /// The unreleased rows with `consumed_at` in the window, its start included.
     pub amount: i64,
     /// The unreleased rows from before the window whose effect is reserved, executing or ambiguous.
+    ///
+    /// For [`Span::After`], the unreleased rows of any id whose effect is ambiguous and past its
+    /// first attempt. Among them are the old ones that a late success has restored.
     pub unsettled: i64,
-    /// The released rows, of any age, whose effect is failed with a `resolved_by`. A late success
-    /// would restore them.
+    /// The released rows that a late success could restore: at any age, those of the latest attempt
+    /// of an effect that is failed with a `resolved_by`; and in the window, those of an effect that
+    /// is past its first attempt. Adding other released rows costs only speed.
     pub restorable: i64,
     /// The greatest id in the ledger, or 0.
     pub last_id: i64,

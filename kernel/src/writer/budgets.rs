@@ -93,7 +93,9 @@ impl Budgets {
             let (spent, bound) = match *earlier {
                 Some(bound) => {
                     let amount = bound.amount + amount;
-                    (Spent { amount, is_exact: false }, Bound { amount, last_id, ..bound })
+                    // These rows come with every load, so the bound must not keep them.
+                    let most = amount + i128::from(sum.unsettled);
+                    (Spent { amount: most, is_exact: false }, Bound { amount, last_id, ..bound })
                 }
                 None => {
                     let amount = amount + i128::from(sum.unsettled);

@@ -257,6 +257,18 @@ impl<'a> View<'a> {
         self.releases.insert((key.to_owned(), attempt), Some(self.now));
     }
 
+    /// Gives back every charge of a key that still counts. The others keep the time of their release.
+    pub fn release_all(&mut self, key: &str) {
+        let stored = self.ledger(key);
+        for row in stored.iter().chain(&self.appended.ledger).filter(|row| row.effect_key == key) {
+            let attempt = (key.to_owned(), row.attempt);
+            if self.releases.get(&attempt).unwrap_or(&row.released_at).is_none() {
+                self.releases.insert(attempt, Some(self.now));
+            }
+        }
+    }
+
+    /// Makes an attempt's charges count again.
     pub fn restore(&mut self, key: &str, attempt: u32) {
         self.releases.insert((key.to_owned(), attempt), None);
     }

@@ -104,6 +104,7 @@ pub enum Capability {
     Wait,
     Approvers,
     Resolve,
+    ResolveAttempt,
     Reconcile,
     Suspend,
     Authority,
@@ -136,7 +137,7 @@ impl Capability {
     pub const PROBED: [Self; 2] = [Self::Concurrent, Self::Nested];
 
     /// Every one that adds something to the kernel. `RealClock` and `OneAnswerPath` take something away.
-    pub const FEATURES: [Self; 28] = {
+    pub const FEATURES: [Self; 29] = {
         use Capability::*;
         [
             Sqlite,
@@ -149,6 +150,7 @@ impl Capability {
             Wait,
             Approvers,
             Resolve,
+            ResolveAttempt,
             Reconcile,
             Suspend,
             Authority,

@@ -28,16 +28,40 @@ pub struct Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "op", content = "with", rename_all = "snake_case")]
 pub enum Op {
-    Hello { protocol: u32 },
+    Hello {
+        protocol: u32,
+    },
     Open(Box<Open>),
     Call(Box<Call>),
-    Resume { continuation: String },
+    Resume {
+        continuation: String,
+    },
     Answer(Answer),
-    Resolve { effect_key: String, to: Resolution, by: String },
-    Delegate { parent: String, grant: Value, by: Who },
-    Revoke { delegation: String, by: String },
-    Propose { candidate: PolicyFiles, by: Who, approval: Option<String> },
-    Token { effect_key: Option<String>, attempt: Option<u64> },
+    Resolve {
+        effect_key: String,
+        to: Resolution,
+        by: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        attempt: Option<u64>,
+    },
+    Delegate {
+        parent: String,
+        grant: Value,
+        by: Who,
+    },
+    Revoke {
+        delegation: String,
+        by: String,
+    },
+    Propose {
+        candidate: PolicyFiles,
+        by: Who,
+        approval: Option<String>,
+    },
+    Token {
+        effect_key: Option<String>,
+        attempt: Option<u64>,
+    },
     Read {},
     CheckChain {},
     Ping {},

@@ -103,12 +103,16 @@ impl Driver {
                     it.verified.iter().map(principal).fold(answer, kernel::Answer::verified);
                 gate.operator().answer(&it.approval, answer).await?;
             }
-            Op::Resolve { effect_key, to, by } => {
+            Op::Resolve { effect_key, to, by, attempt } => {
                 let to = match to {
                     Resolution::Committed => kernel::Resolution::Committed,
                     Resolution::Failed => kernel::Resolution::Failed,
                 };
-                gate.operator().resolve(&effect_key, to, &by).await?;
+                match attempt.map(u32::try_from) {
+                    None => gate.operator().resolve(&effect_key, to, &by).await?,
+                    Some(Ok(n)) => gate.operator().resolve_attempt(&effect_key, n, to, &by).await?,
+                    Some(Err(why)) => return Err(Problem::new(Kind::InvalidArgument, why).into()),
+                };
             }
             Op::Delegate { parent, grant, by } => {
                 let grant =

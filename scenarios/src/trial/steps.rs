@@ -15,7 +15,7 @@ use crate::solver::Case;
 const OPERATOR: &str = "ctrlrun-verify-operator";
 
 pub fn resolution(key: &str, to: Resolution) -> Step {
-    Step::new(Op::Resolve { effect_key: key.into(), to, by: OPERATOR.into() })
+    Step::new(Op::Resolve { effect_key: key.into(), to, by: OPERATOR.into(), attempt: None })
 }
 
 pub fn resumption(continuation: &str, remote: Does) -> Step {

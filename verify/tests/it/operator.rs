@@ -174,7 +174,16 @@ fn an_ambiguous_effect_holds_its_budget_until_it_is_resolved() {
 
     project.fails("resolve pay:a", 2, "--committed");
     project.fails("resolve pay:a --failed --committed", 2, "cannot be used with");
-    project.ok("resolve pay:a --failed");
+    project.fails("resolve pay:a --failed --attempt 0", 2, "--attempt");
+    project.fails("resolve pay:a --failed --attempt 2", 1, "is at attempt 1, not 2");
+    project.ok("resolve pay:a --failed --attempt 1");
+    let lost = project.json("effects --state ambiguous").remove(0);
+    edit(
+        &project,
+        "UPDATE effects SET error = 'news of another attempt' WHERE effect_key = 'pay:b'",
+    );
+    let shown = project.ok(&format!("inspect {}", text(&lost["action_id"])));
+    assert!(shown.contains("news of another attempt"), "{shown}");
     project.ok("resolve pay:b --committed");
     project.fails("resolve pay:b --failed", 1, "only an ambiguous one");
     assert_eq!(spent(), [100, 0]);

@@ -1,7 +1,7 @@
 use super::{DEADLINE, at};
 use crate::Reason;
 use crate::rules::effect::{
-    Admission, Holder, Settlement, admit, end, lapse, refusal, resolve, settle,
+    Admission, Holder, Settlement, admit, close, end, lapse, refusal, resolve, settle, speaks_for,
 };
 use crate::store::Effect;
 use crate::store::EffectState::{self, Ambiguous, Committed, Executing, Failed, Reserved};
@@ -59,21 +59,38 @@ fn an_ended_effect_has_no_lease() {
 
 #[test]
 fn only_the_holder_settles_an_effect() {
-    use Settlement::{Contradicts, Record, TooLate};
+    use Settlement::{LateSuccess, Record, TooLate};
     let outcomes = [Committed, Failed, Ambiguous];
     for (state, expected) in [
-        (Reserved, [TooLate, TooLate, Record]),
+        (Reserved, [LateSuccess, TooLate, Record]),
         (Executing, [Record, Record, Record]),
-        (Committed, [TooLate, TooLate, TooLate]),
-        (Failed, [Contradicts, TooLate, TooLate]),
-        (Ambiguous, [TooLate, TooLate, Record]),
+        (Committed, [LateSuccess, TooLate, TooLate]),
+        (Failed, [LateSuccess, TooLate, TooLate]),
+        (Ambiguous, [LateSuccess, TooLate, Record]),
     ] {
         let settled = |holder| outcomes.map(|outcome| settle(holder, &effect(state), outcome));
         assert_eq!(settled(HOLDER), expected, "{state}");
         for other in [Holder { attempt: 1, ..HOLDER }, Holder { action_id: "act_2", ..HOLDER }] {
-            assert_eq!(settled(other), [TooLate, TooLate, TooLate], "{state}");
+            assert_eq!(settled(other), [LateSuccess, TooLate, TooLate], "{state}");
         }
     }
+}
+
+#[test]
+fn a_late_success_closes_all_but_a_commit_and_outranks_an_earlier_finding() {
+    assert_eq!(close(&effect(Committed), 1, at(5)), None);
+    for state in [Reserved, Executing, Failed, Ambiguous] {
+        let before = Effect { resolved_by: Some("ana".into()), ..effect(state) };
+        let closed = close(&before, 1, at(5)).unwrap();
+        assert_eq!((closed.state, closed.attempt, &closed.resolved_by), (Ambiguous, 2, &None));
+        assert_eq!(settle(HOLDER, &closed, Ambiguous), Settlement::Agrees);
+        assert!(!speaks_for(&before, Failed, &closed) && speaks_for(&before, Committed, &closed));
+        assert!(speaks_for(&closed, Failed, &closed));
+        assert!(!speaks_for(&closed, Failed, &close(&closed, 2, at(5)).unwrap()));
+    }
+    let asked = effect(Ambiguous);
+    assert!(speaks_for(&asked, Failed, &lapse(&asked, at(5))));
+    assert!(!speaks_for(&asked, Committed, &Effect { attempt: 3, ..asked.clone() }));
 }
 
 #[test]

@@ -13,6 +13,9 @@ use crate::store::{Filter, Row, Snapshot, Span, StoreError, Table, Wanted};
 pub const UNSETTLED: &str =
     "state <> 'committed' AND (state <> 'failed' OR resolved_by IS NOT NULL)";
 
+/// The effects to which a late success may have restored a charge from before the window.
+pub const RETRIED: &str = "state = 'ambiguous' AND attempt > 1";
+
 pub const HEAD: &str = "SELECT seq, hash FROM @receipt_chain WHERE id = 1";
 pub const MOVE_HEAD: &str = "UPDATE @receipt_chain SET seq = ?1, hash = ?2 WHERE id = 1";
 pub const RELEASE: &str =
@@ -105,19 +108,39 @@ impl Statements {
         let proposed = last("ACTION_PROPOSED", &format!("AND event_id < {started}"));
         let mine = "grant_id = ?1 AND metric = ?2";
         // Written to start from the few unsettled effects, not from all the grant's history.
-        let of_unsettled = |states: &str, rows: &str| {
+        let of_effects = |effects: &str, rows: &str| {
             let (grant, metric) = match dialect {
                 Dialect::Sqlite => ("+grant_id", "+metric"),
                 Dialect::Postgres => ("grant_id || ''", "metric || ''"),
             };
             format!(
                 "(SELECT sum((SELECT sum(amount) FROM @budget_ledger l WHERE l.effect_key = e.effect_key \
-                 AND l.attempt = e.attempt AND {grant} = ?1 AND {metric} = ?2 AND {rows})) \
-                 FROM @effects e WHERE {UNSETTLED} AND state {states})"
+                 AND {grant} = ?1 AND {metric} = ?2 AND {rows})) \
+                 FROM @effects e WHERE {effects})"
             )
         };
-        let unsettled = of_unsettled("<> 'failed'", "released_at IS NULL AND consumed_at < ?3");
-        let restorable = of_unsettled("= 'failed'", "released_at IS NOT NULL");
+        let unsettled = of_effects(
+            &format!("{UNSETTLED} AND state <> 'failed'"),
+            "released_at IS NULL AND consumed_at < ?3",
+        );
+        let written_off = of_effects(
+            &format!("{UNSETTLED} AND state = 'failed'"),
+            "l.attempt = e.attempt AND released_at IS NOT NULL",
+        );
+        // Renewing a key wipes its `resolved_by`, so any attempt of it may have been written off.
+        let renewed = "CASE WHEN released_at IS NOT NULL THEN (SELECT w.amount FROM @effects e \
+                       WHERE e.effect_key = w.effect_key AND e.attempt > 1) END";
+        let restorable = match dialect {
+            // No limit bounds released rows, and `sum` fails on overflow. This saturates instead,
+            // and errs upwards by more than a float can lose.
+            Dialect::Sqlite => format!(
+                "CAST((coalesce({written_off}, 0) + total({renewed})) * (1 + 1e-12) AS INTEGER)"
+            ),
+            Dialect::Postgres => {
+                format!("coalesce({written_off}, 0) + coalesce(sum({renewed}), 0)")
+            }
+        };
+        let restored = of_effects(RETRIED, "released_at IS NULL");
         let of_agents = format!("{} {any}", subject_agent(dialect));
 
         let last_id = "(SELECT max(id) FROM @budget_ledger)";
@@ -143,11 +166,12 @@ impl Statements {
                 ),
             ),
             window: format!(
-                "SELECT sum(amount), {unsettled}, {restorable}, {last_id} FROM @budget_ledger \
-                 WHERE {mine} AND consumed_at >= ?3 AND released_at IS NULL"
+                "SELECT sum(CASE WHEN released_at IS NULL THEN amount END), {unsettled}, \
+                 {restorable}, {last_id} FROM @budget_ledger w WHERE {mine} AND consumed_at >= ?3"
             ),
             later: format!(
-                "SELECT sum(amount), 0, 0, {last_id} FROM @budget_ledger WHERE {mine} AND id > ?3"
+                "SELECT sum(amount), {restored}, 0, {last_id} FROM @budget_ledger \
+                 WHERE {mine} AND id > ?3"
             ),
         }
     }

@@ -338,9 +338,10 @@ impl Found {
     pub fn tuning(&self, dialect: Dialect) -> Vec<String> {
         let (agent, task) =
             (super::queries::subject_agent(dialect), super::queries::sole_task(dialect));
-        let open = super::queries::UNSETTLED;
+        let (open, retried) = (super::queries::UNSETTLED, super::queries::RETRIED);
         [
             ("ix_effects_unsettled", format!("@effects (state) WHERE {open}")),
+            ("ix_effects_retried", format!("@effects (attempt) WHERE {retried}")),
             ("ix_budget_ledger_latest", "@budget_ledger (grant_id, metric, id)".to_owned()),
             ("ix_delegations_subject", format!("@delegations (({agent}), ({task}))")),
         ]

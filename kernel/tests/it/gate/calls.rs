@@ -159,7 +159,7 @@ fn a_hook_resolves_only_the_attempt_that_it_was_asked_about() {
 fn suspending_keeps_a_longer_lease_and_takes_only_a_usable_continuation() {
     let (gate, clock, _backend) = rig();
     suspend(&gate, call("pay", "long").lease(Duration::from_secs(3600)), "c");
-    assert_eq!(suspend(&gate, call("pay", "twin"), "c").kind(), ErrorKind::InvalidArgument);
+    assert_eq!(suspend(&gate, call("pay", "twin"), "c").kind(), ErrorKind::Executor);
     clock.advance(PAST_THE_LEASE);
     resume(&gate, "c").unwrap();
 
@@ -187,8 +187,10 @@ fn a_revocation_stops_a_suspension_and_a_resumption() {
         assert!(block_on(gate.revoke(&child.id, "ops"))?);
         Err(Suspended::new("d").into())
     });
-    assert_eq!((reason(pausing), reason(resume(&gate, "c"))), (revoked, revoked));
-    assert_eq!([state(&gate, "pausing"), state(&gate, "paused")], ["executing", "ambiguous"]);
+    let Err(Error::Ambiguous(why)) = pausing else { panic!("{pausing:?}") };
+    assert_eq!(why.downcast_ref().and_then(Error::reason), Some(revoked));
+    assert_eq!(reason(resume(&gate, "c")), revoked);
+    assert_eq!([state(&gate, "pausing"), state(&gate, "paused")], ["ambiguous"; 2]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The gate and its stores.
 
 mod calls;
+mod late;
 mod model;
 mod opening;
 mod postgres;

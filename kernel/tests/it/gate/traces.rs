@@ -323,7 +323,10 @@ impl Replay<'_> {
         got["events"] = events.iter().map(|event| event.kind.as_str()).collect();
         got["event_data"] = events.iter().map(Event::data).collect();
         for data in got["event_data"].as_array_mut().unwrap() {
-            data.as_object_mut().unwrap().remove("error");
+            // The Python package does not say which attempt succeeded late.
+            data.as_object_mut()
+                .unwrap()
+                .retain(|key, _| key != "error" && key != "succeeded_attempt");
         }
         let mut receipts = records.all::<ReceiptRow>(&Filter::default()).unwrap();
         receipts.retain(|row| self.seen.insert(row.id.clone()));

@@ -17,6 +17,9 @@ pub struct Args {
     /// It certainly did not: the key reopens, and its charges are released
     #[arg(long, group = "outcome")]
     failed: bool,
+    /// The attempt that you looked into, as `ctrlrun effects` lists it. Refuse if the key is at another
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    attempt: Option<u32>,
     #[command(flatten)]
     store: StoreArgs,
 }
@@ -27,6 +30,10 @@ pub fn run(args: Args) -> Outcome {
     } else {
         (Resolution::Failed, "it may be tried again")
     };
-    let effect = block_on(args.store.operator()?.resolve(&args.effect_key, resolution, LOCAL))?;
+    let (operator, key) = (args.store.operator()?, &args.effect_key);
+    let effect = match args.attempt {
+        Some(attempt) => block_on(operator.resolve_attempt(key, attempt, resolution, LOCAL))?,
+        None => block_on(operator.resolve(key, resolution, LOCAL))?,
+    };
     show::say(&[format!("{} resolved {} by {LOCAL}; {next}", effect.key, effect.state)])
 }

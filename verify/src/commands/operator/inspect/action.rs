@@ -45,6 +45,9 @@ pub fn view(records: &Records, id: &str) -> Result<View, Failure> {
     text.extend(effect.iter().map(|it| {
         field("effect", format!("{}  {}  attempt {}", it.key, it.state.as_str(), it.attempt))
     }));
+    // Another attempt's late success is in no receipt of this action, and a resolver must see it.
+    let cause = effect.as_ref().and_then(|it| it.error.as_deref());
+    text.extend(cause.filter(|it| receipt["error"] != *it).map(|it| field("because", it)));
     text.push(String::new());
 
     let events: Vec<_> = events.iter().map(show::event_json).collect();
