@@ -87,6 +87,7 @@ fn request(step: &Step) -> String {
         Op::Token { effect_key: Some(key), attempt } => {
             format!("derives the token of {key}, attempt {}", json!(attempt))
         }
+        Op::Token { .. } if step.inside.is_some() => "asks for the token".into(),
         Op::Token { .. } => "asks for the token outside an executor".into(),
         Op::CheckChain {} => "checks the chain".into(),
         Op::Hello { .. } => "shakes hands".into(),

@@ -3,6 +3,7 @@
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::StepId;
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 use crate::inputs::require;
 
@@ -77,6 +78,8 @@ pub fn suite() -> Suite {
             "The executor gets the arguments that were judged and approved, on every path.",
             what_runs,
         ),
+        one_process::approval(Way::Beside),
+        one_process::approval(Way::Inside),
     ];
     Suite::new(G1, Applies::To(&[GATED]), &[Can::Policy, Can::Approvals], scenarios)
 }

@@ -1,5 +1,6 @@
 //! G2: one approval buys one execution.
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 
 pub fn suite() -> Suite {
@@ -107,6 +108,8 @@ pub fn suite() -> Suite {
         )
         .on(&[KEYLESS])
         .using(StoreFeature::TornConnection),
+        one_process::spent_approval(Way::Beside),
+        one_process::spent_approval(Way::Inside),
     ];
     Suite::new(G2, Applies::To(&[GATED]), &[Can::Policy, Can::Approvals], scenarios)
 }

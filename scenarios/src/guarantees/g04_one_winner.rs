@@ -1,5 +1,6 @@
 //! G4: reserving a key is atomic across processes.
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 
 const RACERS: usize = 8;
@@ -48,6 +49,8 @@ pub fn suite() -> Suite {
             unwritten,
         )
         .with(&[Can::StoreFormat]),
+        one_process::effect_key(Way::Beside),
+        one_process::effect_key(Way::Inside),
     ];
     Suite::new(G4, Applies::To(&[KEYED]), &[Can::Effects], scenarios)
 }

@@ -2,6 +2,7 @@
 
 use ctrlrun_kernel::{Decision, Principal};
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 
 const UNKNOWN: &str = "unknown_action";
@@ -37,6 +38,8 @@ pub fn suite() -> Suite {
         )
         .on(&[GATED])
         .with(&[Can::Approvals]),
+        one_process::unlisted(Way::Beside),
+        one_process::unlisted(Way::Inside),
     ];
     Suite::new(G6, Applies::ToAnyListedAction, &[Can::Policy], scenarios)
 }

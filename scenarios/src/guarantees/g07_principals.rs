@@ -1,5 +1,6 @@
 //! G7: nothing runs unattributed.
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 use ctrlrun_model::internal::protocol::Identity;
 
@@ -27,6 +28,8 @@ pub fn suite() -> Suite {
         )
         .on(&[granted])
         .with(&[Can::Identity]),
+        one_process::principal(Way::Beside),
+        one_process::principal(Way::Inside),
     ];
     Suite::new(G7, Applies::To(&[]), &[Can::Policy], scenarios)
 }

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 
 use super::children::*;
 use super::g06_unknown_actions::proposed;
+use super::one_process::{self, Way};
 use super::prelude::*;
 use super::widening::refuses_widening;
 use crate::solved_policy::{Edit, remove};
@@ -72,6 +73,8 @@ pub fn suite() -> Suite {
         )
         .on(&[TWO_DEEP])
         .with(&[Can::StoreFormat]),
+        one_process::grant(Way::Beside),
+        one_process::grant(Way::Inside),
     ];
     let scenarios = scenarios.map(|scenario| scenario.on(&[TO_STRANGERS]));
     Suite::new(G9, Applies::To(&[DELEGABLE]), &[Can::Policy, Can::Authority], scenarios)

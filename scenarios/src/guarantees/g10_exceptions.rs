@@ -1,5 +1,6 @@
 //! G10: only `NotExecuted` means that nothing happened.
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 
 const UNKNOWN_OUTCOMES: [Failure; 8] = [
@@ -49,6 +50,8 @@ pub fn suite() -> Suite {
             .with(&[Can::Suspend]),
         scenario("odd-results", "Whatever an executor returns, it has acted.", odd_results)
             .on(&[KEYED]),
+        one_process::outcome(Way::Beside),
+        one_process::outcome(Way::Inside),
     ];
     Suite::new(G10, Applies::To(&[]), &[Can::Effects], scenarios)
 }

@@ -1,5 +1,6 @@
 //! G12: the transport says `NotExecuted` only if no request byte was offered.
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 use ctrlrun_harness::internal::{HttpServer, Treats};
 use ctrlrun_model::internal::protocol::{HttpStep, Via};
@@ -55,15 +56,17 @@ pub fn suite() -> Suite {
         .on(&[KEYED])
         .with(&[Can::Suspend]),
         scenario("policy-setting", "No setting of the policy turns doubt into failure.", setting),
+        one_process::transport(Way::Beside),
+        one_process::transport(Way::Inside),
     ];
     Suite::new(G12, Applies::To(&[]), &[Can::Effects, Can::Transport], scenarios)
 }
 
-fn to(server: &HttpServer, via: Via) -> HttpStep {
+pub fn to(server: &HttpServer, via: Via) -> HttpStep {
     HttpStep { port: server.port, via, timeout_ms: AMPLE_MS, padding: 0 }
 }
 
-fn sending(case: &Case, steps: &[HttpStep]) -> Attempt {
+pub fn sending(case: &Case, steps: &[HttpStep]) -> Attempt {
     call(case).remote(Does::Redirects(steps.into()))
 }
 

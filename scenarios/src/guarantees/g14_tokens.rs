@@ -1,5 +1,6 @@
 //! G14: the idempotency token depends on the effect key and the attempt, and on nothing else.
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 use ctrlrun_model::internal::protocol::Op;
 
@@ -29,13 +30,15 @@ pub fn suite() -> Suite {
         )
         .with(&[Can::Suspend]),
         scenario("outside", "There is no token outside an executor that holds a key.", outside),
+        one_process::token(Way::Beside),
+        one_process::token(Way::Inside),
     ];
     Suite::new(G14, Applies::To(&[KEYED, RENEWS]), &[Can::Effects, Can::Tokens], scenarios)
         .about_records()
 }
 
 /// The token that arrived at the remote. The control is that two readings of it agree.
-fn token(outcome: &Outcome) -> Checked<String> {
+pub fn token(outcome: &Outcome) -> Checked<String> {
     match outcome.executions().next().map(|arrival| arrival.tokens.as_slice()) {
         Some([Some(first), Some(second)]) if first == second => Ok(first.clone()),
         Some(other) => {
@@ -45,7 +48,7 @@ fn token(outcome: &Outcome) -> Checked<String> {
     }
 }
 
-fn derive(t: &mut Trial, key: &str, attempt: u64) -> Checked<String> {
+pub fn derive(t: &mut Trial, key: &str, attempt: u64) -> Checked<String> {
     let op = Op::Token { effect_key: Some(key.into()), attempt: Some(attempt) };
     t.perform(Step::new(op))?.text("token")
 }

@@ -1,5 +1,6 @@
 //! G16: an approval is tied to a fingerprint of the state that the approver saw.
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 
 const SECRET: &str = "ctrlrun-verify-private-state";
@@ -39,6 +40,8 @@ pub fn suite() -> Suite {
             fingerprint,
         )
         .with(&[Can::Records]),
+        one_process::precondition(Way::Beside),
+        one_process::precondition(Way::Inside),
     ];
     Suite::new(
         G16,

@@ -5,9 +5,10 @@
 use jiff::SignedDuration;
 
 use super::children::*;
+use super::one_process::{self, Way};
 use super::prelude::*;
 
-const EXHAUSTED: Refusal = Denied("budget_exhausted");
+pub const EXHAUSTED: Refusal = Denied("budget_exhausted");
 const WINDOW: SignedDuration = SignedDuration::from_hours(24);
 const BUDGETED: Need = Need {
     what: "is served by a grant with `budgets`",
@@ -92,13 +93,15 @@ pub fn suite() -> Suite {
         .using(StoreFeature::ForcedRace),
         scenario("torn-commit", "A lost COMMIT does not let an action run uncharged.", torn)
             .using(StoreFeature::TornConnection),
+        one_process::budget(Way::Beside),
+        one_process::budget(Way::Inside),
     ];
     let capabilities = [Can::Policy, Can::Authority, Can::Budgets, Can::Execute];
     Suite::new(G22, Applies::To(&[KEYED, BUDGETED]), &capabilities, scenarios)
 }
 
 /// Calls that all cost the same, each under a key of its own.
-struct Spending {
+pub struct Spending {
     case: Case,
     metric: String,
     cost: i64,
@@ -135,7 +138,7 @@ impl Spending {
     }
 
     /// Under a budget that has room for exactly this many.
-    fn fitting(t: &mut Trial, case: &Case, calls: i64) -> Checked<Self> {
+    pub fn fitting(t: &mut Trial, case: &Case, calls: i64) -> Checked<Self> {
         let spending = Self::of(t, case);
         spending.limit(t, json!([spending.budget(calls * spending.cost, WINDOW)]))?;
         Ok(spending)
@@ -145,7 +148,7 @@ impl Spending {
         format!("ctrlrun-verify:spend-{}", self.made)
     }
 
-    fn next(&mut self) -> Attempt {
+    pub fn next(&mut self) -> Attempt {
         self.made += 1;
         call(&self.case).under_key(self.last_key())
     }

@@ -1,5 +1,6 @@
 //! G23: a scope provider has to cover the action's resource before anything is reserved.
 
+use super::one_process::{self, Way};
 use super::prelude::*;
 
 const UNAVAILABLE: Refusal = Denied("scope_unavailable");
@@ -45,6 +46,8 @@ pub fn suite() -> Suite {
         )
         .on(&[KEYED])
         .with(&[Can::Records]),
+        one_process::scope(Way::Beside),
+        one_process::scope(Way::Inside),
     ];
     Suite::new(G23, Applies::To(&[WITH_RESOURCE]), &[Can::Policy, Can::Scope], scenarios)
 }

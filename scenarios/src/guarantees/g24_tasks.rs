@@ -1,10 +1,11 @@
 //! G24: a grant with `tasks:` serves only those.
 
 use super::children::*;
+use super::one_process::{self, Way};
 use super::prelude::*;
 use super::widening::refuses_widening;
 
-const OFF_TASK: Refusal = NoAuthority("authority_task");
+pub const OFF_TASK: Refusal = NoAuthority("authority_task");
 const TASKED: Need = Need {
     what: "is served only by grants with `tasks:`",
     met: |policy, case| match case.is_solved() {
@@ -39,6 +40,8 @@ pub fn suite() -> Suite {
             delegated,
         )
         .on(&[DELEGABLE, TO_STRANGERS]),
+        one_process::task(Way::Beside),
+        one_process::task(Way::Inside),
     ];
     Suite::new(G24, Applies::To(&[TASKED]), &[Can::Policy, Can::Authority, Can::Tasks], scenarios)
 }
@@ -48,7 +51,7 @@ fn is_off_task(policy: &SolvedPolicy, case: &Case, task: Option<&str>) -> bool {
     matches!(outcome, Err(Stop::Authority(reason, _)) if reason == "authority_task")
 }
 
-fn other_tasks(policy: &SolvedPolicy, case: &Case) -> Vec<String> {
+pub fn other_tasks(policy: &SolvedPolicy, case: &Case) -> Vec<String> {
     let own = case.proposal.task.as_deref().unwrap_or_default();
     let head = own.rsplit_once(':').map_or(own, |(head, _)| head);
     let mut others = vec![

@@ -29,6 +29,7 @@ mod g22_budgets;
 mod g23_scope;
 mod g24_tasks;
 mod needs;
+mod one_process;
 mod widening;
 
 use std::sync::LazyLock;

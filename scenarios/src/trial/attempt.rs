@@ -2,7 +2,7 @@
 
 use ctrlrun_kernel::Principal;
 use ctrlrun_model::internal::protocol::{Arguments, Call, Entry, Hook, Instruction, Op, Who};
-use ctrlrun_model::internal::{Does, Step, Worker};
+use ctrlrun_model::internal::{Does, Step, StepId, Worker};
 use serde_json::Value;
 
 use crate::solver::Case;
@@ -19,6 +19,7 @@ pub struct Attempt {
     pub roles: Vec<String>,
     pub quorum: u32,
     pub(super) worker: Worker,
+    inside: Option<StepId>,
     remote: Does,
     providers: Vec<(Hook, Instruction)>,
 }
@@ -54,7 +55,15 @@ impl Attempt {
             tamper: false,
         };
         let (worker, remote) = (Worker::FIRST, Does::Succeeds);
-        Self { call, roles: Vec::new(), quorum: 1, worker, remote, providers: Vec::new() }
+        Self {
+            call,
+            roles: Vec::new(),
+            quorum: 1,
+            worker,
+            inside: None,
+            remote,
+            providers: Vec::new(),
+        }
     }
 
     /// Any other change to the call.
@@ -65,6 +74,11 @@ impl Attempt {
 
     pub fn on(self, worker: Worker) -> Self {
         Self { worker, ..self }
+    }
+
+    /// Made by the executor of this step, if one is given.
+    pub fn inside(self, inside: Option<StepId>) -> Self {
+        Self { inside, ..self }
     }
 
     pub fn remote(self, remote: Does) -> Self {
@@ -115,7 +129,7 @@ impl Attempt {
 }
 
 impl From<Attempt> for Step {
-    fn from(Attempt { call, worker, remote, providers, .. }: Attempt) -> Self {
-        Self { worker, remote, providers, ..Self::new(Op::Call(Box::new(call))) }
+    fn from(Attempt { call, worker, inside, remote, providers, .. }: Attempt) -> Self {
+        Self { worker, inside, remote, providers, ..Self::new(Op::Call(Box::new(call))) }
     }
 }

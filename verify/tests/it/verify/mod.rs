@@ -6,6 +6,7 @@ mod ending;
 mod false_verdicts;
 mod faulty_stores;
 mod manual;
+mod one_process;
 mod postgres;
 mod python;
 mod release;
