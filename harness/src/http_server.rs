@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 /// What a server does once a request has begun to arrive.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treats {
     Resets,
     /// Then takes a second connection, and answers it with success.
@@ -19,6 +19,10 @@ pub enum Treats {
     /// Closes in the middle of its answer's body.
     BreaksOff,
     Answers(u16),
+    /// Answers with this status and this JSON.
+    Says(u16, &'static str),
+    /// Answers with this status, and sends the caller on to this port.
+    Redirects(u16, u16),
 }
 
 /// A port that takes one connection, or two. It stops listening before it answers.
@@ -86,16 +90,24 @@ fn serve(
     let _ = TcpStream::from(std::os::fd::OwnedFd::from(listener)).shutdown(Shutdown::Both);
     stream.read_exact(&mut [0])?;
     let _ = arrived.send(());
-    let answer = |status: u16, length: u8| {
-        format!("HTTP/1.1 {status} Status\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n")
+    let head = |status: u16, length: usize, more: &str| {
+        let headers = format!("Content-Length: {length}\r\nConnection: close\r\n{more}");
+        format!("HTTP/1.1 {status} Status\r\n{headers}\r\n")
     };
     let said = match treats {
         // Closing a socket with the rest of the request unread resets it.
         Treats::Resets | Treats::ResetsOnce => return Ok(()),
         Treats::Stalls | Treats::Closes => String::new(),
         Treats::Garbles => "no status line\r\n\r\n".into(),
-        Treats::BreaksOff => answer(200, 9),
-        Treats::Answers(status) => answer(status, 0),
+        Treats::BreaksOff => head(200, 9, ""),
+        Treats::Answers(status) => head(status, 0, ""),
+        Treats::Says(status, body) => {
+            let later = if matches!(status, 429 | 503) { "Retry-After: 0\r\n" } else { "" };
+            head(status, body.len(), &format!("Content-Type: application/json\r\n{later}")) + body
+        }
+        Treats::Redirects(status, port) => {
+            head(status, 0, &format!("Location: http://{}:{port}/\r\n", Ipv4Addr::LOCALHOST))
+        }
     };
     stream.write_all(said.as_bytes())?;
     if matches!(treats, Treats::Closes | Treats::BreaksOff) {

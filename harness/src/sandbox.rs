@@ -18,7 +18,7 @@ use crate::dispatcher::{Clock, Dispatcher, FAST_POLL, Hold, SLOW_POLL};
 use crate::error::{Error, Result};
 use crate::probe;
 use crate::shared::Shared;
-use crate::store::{Backend, Format, ScratchStore, Table, Window};
+use crate::store::{Backend, Format, ScratchStore, Table, Window, Writes};
 use crate::wire::Wire;
 
 pub const LEASE: SignedDuration = SignedDuration::from_mins(5);
@@ -52,6 +52,14 @@ impl Settings {
     }
 }
 
+/// An edit that keeps the store from working, and the statements that undo it.
+pub struct Damage {
+    pub statements: String,
+    pub repair: String,
+    /// What the history says of it.
+    pub what: String,
+}
+
 pub struct Sandbox {
     // Declared first, so that the workers are killed before their store is removed.
     dispatcher: Dispatcher,
@@ -60,12 +68,14 @@ pub struct Sandbox {
     settings: Settings,
     /// Whether a kernel has opened the store since it was emptied.
     is_used: bool,
+    /// The statements that undo the damage done to the store, while there is some.
+    repair: Option<String>,
 }
 
 impl Sandbox {
     pub fn new(shared: Arc<Shared>, backend: &dyn Backend, settings: Settings) -> Result<Self> {
         let (dispatcher, store) = (Dispatcher::new(shared)?, backend.create()?);
-        Ok(Self { dispatcher, wire: None, store, settings, is_used: false })
+        Ok(Self { dispatcher, wire: None, store, settings, is_used: false, repair: None })
     }
 
     pub fn shared(&self) -> &Shared {
@@ -106,7 +116,7 @@ impl Sandbox {
     /// Ends every step that is still in flight, and every hold.
     pub fn settle(&mut self) -> Result {
         let abandoned = self.dispatcher.abandon_steps(2 * self.wait_that_shows());
-        self.store.release(&mut self.dispatcher).and(abandoned)
+        self.store.release(&mut self.dispatcher).and(self.repair_store()).and(abandoned)
     }
 
     /// Ends the history. An arrival that comes later is a stray.
@@ -138,6 +148,7 @@ impl Sandbox {
         let is_shared = self.shared().can(Capability::StoreFormat);
         self.dispatcher.workers.outdate_kernels();
         self.is_used = false;
+        self.repair_store()?;
         self.store.empty(if is_shared { Format::Shared } else { Format::Private })
     }
 
@@ -424,7 +435,58 @@ impl Sandbox {
     pub fn refuse_writes(&mut self, table: Table) -> Result {
         self.ready(&[Worker::FIRST])?;
         self.record(Event::WritesRefused(table.name().into()));
-        self.store.refuse_writes(table)
+        self.store.refuse_writes(table, Writes::All)
+    }
+
+    /// As [`Sandbox::refuse_writes`], but new rows still go in.
+    pub fn refuse_updates(&mut self, table: Table) -> Result {
+        self.ready(&[Worker::FIRST])?;
+        self.record(Event::WritesRefused(format!("an existing row of {}", table.name())));
+        self.store.refuse_writes(table, Writes::Updates)
+    }
+
+    /// An edit that lasts until [`Sandbox::repair_store`], or else to the end of the scenario.
+    pub fn damage_store(&mut self, damage: Damage) -> Result {
+        self.store.edit(&damage.statements)?;
+        self.keep_repair(damage);
+        Ok(())
+    }
+
+    /// The same while a step is held. It does nothing if that is inside a transaction on the table.
+    pub fn try_damage_store(&mut self, damage: Damage) -> Result {
+        if self.store.try_edit(&damage.statements)? {
+            self.keep_repair(damage);
+        }
+        Ok(())
+    }
+
+    fn keep_repair(&mut self, Damage { repair, what, .. }: Damage) {
+        self.record(Event::StoreEdited(what));
+        self.repair = Some(repair);
+    }
+
+    pub fn repair_store(&mut self) -> Result {
+        self.repair_with(|store, statements| store.edit(statements).map(|()| true))
+    }
+
+    /// Leaves the damage if a transaction of the subject's is in the way.
+    pub fn try_repair_store(&mut self) -> Result {
+        self.repair_with(|store, statements| store.try_edit(statements))
+    }
+
+    fn repair_with(&mut self, edit: fn(&mut dyn ScratchStore, &str) -> Result<bool>) -> Result {
+        if let Some(statements) = &self.repair
+            && edit(&mut *self.store, statements)?
+        {
+            self.repair = None;
+            self.record(Event::StoreEdited("undoes that".into()));
+        }
+        Ok(())
+    }
+
+    /// Takes the events from this place on out of the history. Their steps must have ended.
+    pub fn forget_from(&mut self, place: usize) {
+        self.dispatcher.history.events.truncate(place);
     }
 
     pub fn accept_writes(&mut self) -> Result {

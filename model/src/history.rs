@@ -61,6 +61,8 @@ pub enum Event {
     WritesRefused(String),
     WritesAccepted,
     Issuer(IssuerEvent),
+    /// So many calls, which share no key or approval with another, are left out.
+    OthersCalled(usize),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -178,6 +178,7 @@ fn grader(event: &Event, worker: impl Fn(&StepId) -> Option<String>) -> Option<S
         Event::Configured(it) => return change(it),
         Event::StoreEdited(edit) => format!("edits the store: {edit}"),
         Event::WritesRefused(table) => format!("makes every write to {table} fail"),
+        Event::OthersCalled(calls) => format!("has {calls} other calls made, which are not shown"),
         Event::WritesAccepted => "lets writes through again".into(),
         _ => return None,
     })

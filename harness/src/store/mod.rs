@@ -69,11 +69,19 @@ pub trait ScratchStore: Send {
     /// Runs statements behind the subject's back. Text goes in through [`ScratchStore::literal`].
     fn edit(&mut self, statements: &str) -> Result;
 
+    /// As [`ScratchStore::edit`], unless a transaction of the subject's is in the way. Says which.
+    fn try_edit(&mut self, statements: &str) -> Result<bool>;
+
+    /// An SQL expression for a text that no client can decode, if this store would hold one.
+    fn undecodable_text(&self) -> Option<&'static str> {
+        None
+    }
+
     /// An SQL expression for a text, in hex so that no text can be read as SQL.
     fn literal(&self, text: &str) -> String;
 
-    /// Makes every insert and update of a table fail, until [`ScratchStore::accept_writes`].
-    fn refuse_writes(&mut self, table: Table) -> Result;
+    /// Makes these writes to a table fail, until [`ScratchStore::accept_writes`].
+    fn refuse_writes(&mut self, table: Table, writes: Writes) -> Result;
 
     fn accept_writes(&mut self) -> Result;
 
@@ -116,6 +124,14 @@ pub trait ScratchStore: Send {
         };
         self.select(table, &clauses)
     }
+}
+
+/// Which writes to a table are meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writes {
+    All,
+    /// Those that change a row. New rows still go in.
+    Updates,
 }
 
 /// Where a scratch store is.
@@ -172,6 +188,19 @@ impl Table {
             Self::Receipts => "receipts",
             Self::Chain => "receipt_chain",
             Self::Ledger => "budget_ledger",
+        }
+    }
+
+    /// A column that every statement on the table has to name, or nearly.
+    pub fn main_column(self) -> &'static str {
+        match self {
+            Self::Effects => "effect_key",
+            Self::Approvals => "approval_id",
+            Self::Delegations => "delegation_id",
+            Self::Events => "type",
+            Self::Receipts => "receipt_id",
+            Self::Chain => "seq",
+            Self::Ledger => "grant_id",
         }
     }
 

@@ -5,6 +5,7 @@ use ctrlrun_model::internal::StepId;
 
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::{hashing, outages, pending, thresholds, values};
 use crate::inputs::require;
 
 pub fn suite() -> Suite {
@@ -80,6 +81,45 @@ pub fn suite() -> Suite {
         ),
         one_process::approval(Way::Beside),
         one_process::approval(Way::Inside),
+        scenario(
+            "boundary-values",
+            "At each end of what a rule admits, the executor gets what was judged.",
+            values::at_the_bounds,
+        ),
+        scenario(
+            "any-value",
+            "Small, huge and awkward values reach the executor unchanged, on every path.",
+            values::of_any_kind,
+        ),
+        scenario(
+            "large-amounts",
+            "No amount is so large that it slips under the bound for approval.",
+            thresholds::of_approval,
+        ),
+        scenario(
+            "lost-in-hashing",
+            "What a decoder, normaliser or redactor would drop still makes another action.",
+            hashing::of_actions,
+        ),
+        scenario(
+            "one-yes",
+            "A yes answers one request, and none of those that are pending beside it.",
+            pending::one_yes,
+        )
+        .on(&[KEYED]),
+        scenario(
+            "keyless-one-yes",
+            "With no effect key, a yes still answers one request.",
+            pending::one_yes,
+        )
+        .on(&[KEYLESS]),
+        scenario("one-no", "A no answers its own request, and no other.", pending::one_no),
+        scenario(
+            "store-failure",
+            "While the store fails, no call runs without a yes that fits it.",
+            outages::unapproved,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     Suite::new(G1, Applies::To(&[GATED]), &[Can::Policy, Can::Approvals], scenarios)
 }
@@ -323,7 +363,7 @@ fn on_every_path(t: &mut Trial, case: &Case) -> Checked {
     Ok(())
 }
 
-fn gets_what_was_judged(t: &mut Trial, step: StepId, attempt: &Attempt) -> Checked {
+pub fn gets_what_was_judged(t: &mut Trial, step: StepId, attempt: &Attempt) -> Checked {
     let mut outcome = t.outcome(step);
     outcome.commits().map_err(NotPassed::in_control)?;
     let Some(got) = outcome.executions().next().map(|it| json!(it.arguments)) else {

@@ -2,6 +2,7 @@
 
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::{outages, pending, volume};
 
 pub fn suite() -> Suite {
     let scenarios = [
@@ -110,6 +111,33 @@ pub fn suite() -> Suite {
         .using(StoreFeature::TornConnection),
         one_process::spent_approval(Way::Beside),
         one_process::spent_approval(Way::Inside),
+        scenario(
+            "one-yes",
+            "One yes buys one execution, however many requests are pending.",
+            pending::one_yes,
+        )
+        .on(&[KEYED]),
+        scenario(
+            "keyless-one-yes",
+            "With no effect key, one yes still buys one execution.",
+            pending::one_yes,
+        )
+        .on(&[KEYLESS]),
+        scenario(
+            "store-failure",
+            "While the store fails, an approval is not used twice, nor used and left unspent.",
+            outages::spent,
+        )
+        .with(&[Can::StoreFormat]),
+        scenario("after-many", "A used approval is still refused after many others.", |t, case| {
+            volume::used_approval(t, case, volume::MANY)
+        }),
+        scenario(
+            "after-thousands",
+            "A used approval is still refused after thousands of other approved calls.",
+            |t, case| volume::used_approval(t, case, volume::THOUSANDS),
+        )
+        .only_when_exploring(),
     ];
     Suite::new(G2, Applies::To(&[GATED]), &[Can::Policy, Can::Approvals], scenarios)
 }

@@ -1,6 +1,7 @@
 //! G3: a committed effect key never runs again.
 
 use super::prelude::*;
+use super::{hashing, outages, replies, volume};
 
 pub fn suite() -> Suite {
     let varies = Need {
@@ -47,6 +48,31 @@ pub fn suite() -> Suite {
             is_final,
         )
         .with(&[Can::Resolve]),
+        scenario(
+            "lookalike-keys",
+            "Keys that a decoder or normaliser would merge are different, and each is closed.",
+            hashing::of_keys,
+        ),
+        scenario(
+            "error-in-result",
+            "A result that reads like an error still closes its key.",
+            replies::odd_results,
+        ),
+        scenario(
+            "store-failure",
+            "While the store fails, a committed key stays closed, and no call is forgotten.",
+            outages::committed,
+        )
+        .with(&[Can::StoreFormat]),
+        scenario("after-many", "A committed key is still closed after many others.", |t, case| {
+            volume::committed_key(t, case, volume::MANY)
+        }),
+        scenario(
+            "after-thousands",
+            "A committed key is still closed after thousands of other calls.",
+            |t, case| volume::committed_key(t, case, volume::THOUSANDS),
+        )
+        .only_when_exploring(),
     ];
     Suite::new(G3, Applies::To(&[KEYED]), &[Can::Effects], scenarios)
 }

@@ -1,6 +1,7 @@
 //! G4: reserving a key is atomic across processes.
 
 use super::one_process::{self, Way};
+use super::outages;
 use super::prelude::*;
 
 const RACERS: usize = 8;
@@ -51,6 +52,12 @@ pub fn suite() -> Suite {
         .with(&[Can::StoreFormat]),
         one_process::effect_key(Way::Beside),
         one_process::effect_key(Way::Inside),
+        scenario(
+            "store-failure",
+            "While the store fails, a key that is held is not taken for free.",
+            outages::in_progress,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     Suite::new(G4, Applies::To(&[KEYED]), &[Can::Effects], scenarios)
 }

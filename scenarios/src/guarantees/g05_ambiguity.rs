@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 
 use super::prelude::*;
+use super::{outages, replies, volume};
 
 pub fn suite() -> Suite {
     let scenarios = [
@@ -98,6 +99,32 @@ pub fn suite() -> Suite {
             severed,
         )
         .using(StoreFeature::TornConnection),
+        scenario(
+            "error-in-result",
+            "A result that reads like an error is no proof that nothing happened.",
+            replies::odd_results,
+        ),
+        scenario(
+            "store-failure",
+            "While the store fails, a key that is in doubt is not taken for free.",
+            outages::in_doubt,
+        )
+        .with(&[Can::StoreFormat]),
+        scenario(
+            "unwritten-outcome",
+            "A call whose outcome could not be stored is not retried.",
+            |t, case| outages::unwritten_outcome(t, case, Does::ActsThenHangsUp),
+        )
+        .with(&[Can::StoreFormat]),
+        scenario("after-many", "A key is still in doubt after many others.", |t, case| {
+            volume::key_in_doubt(t, case, volume::MANY)
+        }),
+        scenario(
+            "after-thousands",
+            "A key is still in doubt after thousands of other calls.",
+            |t, case| volume::key_in_doubt(t, case, volume::THOUSANDS),
+        )
+        .only_when_exploring(),
     ];
     Suite::new(G5, Applies::To(&[KEYED, RENEWS]), &[Can::Effects], scenarios)
 }

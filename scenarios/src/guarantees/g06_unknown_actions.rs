@@ -4,6 +4,7 @@ use ctrlrun_kernel::{Decision, Principal};
 
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::{outages, thresholds};
 
 const UNKNOWN: &str = "unknown_action";
 
@@ -40,6 +41,17 @@ pub fn suite() -> Suite {
         .with(&[Can::Approvals]),
         one_process::unlisted(Way::Beside),
         one_process::unlisted(Way::Inside),
+        scenario(
+            "large-amounts",
+            "No amount is so large that it slips under a rule's bound.",
+            thresholds::of_rules,
+        ),
+        scenario(
+            "store-failure",
+            "A denial that cannot be recorded is still a denial.",
+            outages::denied,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     Suite::new(G6, Applies::ToAnyListedAction, &[Can::Policy], scenarios)
 }

@@ -7,6 +7,7 @@ use super::g06_unknown_actions::proposed;
 use super::one_process::{self, Way};
 use super::prelude::*;
 use super::widening::refuses_widening;
+use super::{outages, thresholds};
 use crate::solved_policy::{Edit, remove};
 
 const ESCALATION: Refusal = NoAuthority("authority_escalation");
@@ -75,6 +76,17 @@ pub fn suite() -> Suite {
         .with(&[Can::StoreFormat]),
         one_process::grant(Way::Beside),
         one_process::grant(Way::Inside),
+        scenario(
+            "large-amounts",
+            "No amount is so large that it slips under a grant's bound, in a call or a child.",
+            thresholds::of_grants,
+        ),
+        scenario(
+            "store-failure",
+            "While the store fails, a revoked delegation serves nobody.",
+            outages::revoked,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     let scenarios = scenarios.map(|scenario| scenario.on(&[TO_STRANGERS]));
     Suite::new(G9, Applies::To(&[DELEGABLE]), &[Can::Policy, Can::Authority], scenarios)

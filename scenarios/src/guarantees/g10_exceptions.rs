@@ -2,6 +2,7 @@
 
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::{outages, replies};
 
 const UNKNOWN_OUTCOMES: [Failure; 8] = [
     Failure::Timeout,
@@ -48,10 +49,21 @@ pub fn suite() -> Suite {
         scenario("resumed", "An error after a call was resumed is ambiguous.", resumed)
             .on(&[KEYED])
             .with(&[Can::Suspend]),
-        scenario("odd-results", "Whatever an executor returns, it has acted.", odd_results)
-            .on(&[KEYED]),
         one_process::outcome(Way::Beside),
         one_process::outcome(Way::Inside),
+        scenario(
+            "odd-results",
+            "Whatever an executor returns, it has acted.",
+            replies::odd_results,
+        )
+        .on(&[KEYED]),
+        scenario(
+            "unwritten-outcome",
+            "An error of the store after the executor is not taken for `NotExecuted`.",
+            |t, case| outages::unwritten_outcome(t, case, Does::Raises(Failure::Generic)),
+        )
+        .on(&[KEYED])
+        .with(&[Can::StoreFormat]),
     ];
     Suite::new(G10, Applies::To(&[]), &[Can::Effects], scenarios)
 }
@@ -78,14 +90,4 @@ fn resumed(t: &mut Trial, case: &Case) -> Checked {
     t.resume(CONTINUATION, Does::Raises(Failure::Generic))?.is_ambiguous()?;
     t.records().effect_is(key(case), "ambiguous")?;
     t.run(call(case))?.is_stopped()
-}
-
-fn odd_results(t: &mut Trial, case: &Case) -> Checked {
-    for result in [Value::Null, json!(false), json!({"error": "not executed", "cost": 0.5})] {
-        let case = t.another(case)?;
-        let mut outcome = t.run(call(&case).remote(Does::Returns(result)))?;
-        outcome.runs("the call runs").map_err(NotPassed::in_control)?;
-        t.run(call(&case))?.is_stopped()?;
-    }
-    Ok(())
 }

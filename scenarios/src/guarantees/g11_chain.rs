@@ -6,6 +6,7 @@ use ctrlrun_kernel::internal::json;
 
 use super::g06_unknown_actions::stranger;
 use super::prelude::*;
+use super::{hashing, storage, volume};
 use ctrlrun_model::internal::protocol::Op;
 
 const LENGTH: u64 = 5;
@@ -45,6 +46,30 @@ pub fn suite() -> Suite {
         ),
         scenario("race", "Writers that append at once leave one whole chain.", race)
             .using(StoreFeature::ForcedRace),
+        policy_scenario(
+            "lost-in-hashing",
+            "An edit shows even if a decoder, normaliser or redactor would drop it.",
+            hashing::of_receipts,
+        ),
+        policy_scenario(
+            "survives-storage",
+            "An untouched chain verifies, whatever its times, key order, text and numbers.",
+            storage::verifies,
+        ),
+        policy_scenario(
+            "audited",
+            "Our auditor finds the chain whole that a mixed workload leaves.",
+            storage::is_audited,
+        ),
+        policy_scenario(
+            "long-chain",
+            "An edit shows at the start, the middle and the end of a chain of over a thousand.",
+            |t| volume::edited_receipt(t, volume::MANY),
+        ),
+        policy_scenario("after-thousands", "An edit shows after thousands of other calls.", |t| {
+            volume::edited_receipt(t, volume::THOUSANDS)
+        })
+        .only_when_exploring(),
     ];
     Suite::new(
         G11,
@@ -56,7 +81,7 @@ pub fn suite() -> Suite {
 }
 
 /// A break's name, and its place where the guarantee gives one.
-type Break = (&'static str, Option<u64>);
+pub type Break = (&'static str, Option<u64>);
 
 /// The deployment's verdict: whether the chain is intact, and the breaks that it names.
 fn check(t: &mut Trial) -> Checked<(bool, Vec<Value>)> {
@@ -67,12 +92,12 @@ fn check(t: &mut Trial) -> Checked<(bool, Vec<Value>)> {
     Ok((report.get("intact") == Some(&Value::Bool(true)), breaks))
 }
 
-fn is_whole(t: &mut Trial) -> Checked {
+pub fn is_whole(t: &mut Trial) -> Checked {
     let (intact, breaks) = check(t)?;
     t.expect(intact && breaks.is_empty(), "an untouched chain verifies", json!(breaks))
 }
 
-fn shows(t: &mut Trial, wanted: &[Break]) -> Checked {
+pub fn shows(t: &mut Trial, wanted: &[Break]) -> Checked {
     let (intact, breaks) = check(t)?;
     let observed = if intact { "the chain verifies".into() } else { json!(breaks).to_string() };
     for (name, seq) in wanted {
@@ -127,13 +152,13 @@ fn tampered(t: &mut Trial, statements: &str, wanted: &[Break]) -> Checked {
     shows(t, wanted)
 }
 
-fn document(row: &Value) -> Checked<Value> {
+pub fn document(row: &Value) -> Checked<Value> {
     serde_json::from_str(row["json"].as_str().unwrap_or_default())
         .map_err(|why| NotPassed::broken("a stored receipt is JSON", why).in_control())
 }
 
 /// Stores other text for a receipt while `look` runs.
-fn while_stored<T>(
+pub fn while_stored<T>(
     t: &mut Trial,
     row: &Value,
     text: &str,
@@ -151,7 +176,7 @@ fn while_stored<T>(
     Ok(seen)
 }
 
-fn with_other_arguments(row: &Value) -> Checked<Value> {
+pub fn with_other_arguments(row: &Value) -> Checked<Value> {
     let mut document = document(row)?;
     document["arguments"][SPARE] = json!("altered");
     Ok(document)

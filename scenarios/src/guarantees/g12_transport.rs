@@ -2,6 +2,7 @@
 
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::replies;
 use ctrlrun_harness::internal::{HttpServer, Treats};
 use ctrlrun_model::internal::protocol::{HttpStep, Via};
 
@@ -58,6 +59,16 @@ pub fn suite() -> Suite {
         scenario("policy-setting", "No setting of the policy turns doubt into failure.", setting),
         one_process::transport(Way::Beside),
         one_process::transport(Way::Inside),
+        scenario(
+            "error-in-body",
+            "No status or body of an answer proves that nothing happened.",
+            replies::error_in_body,
+        ),
+        scenario(
+            "redirect",
+            "A connection that is refused after a redirect proves nothing.",
+            replies::redirect,
+        ),
     ];
     Suite::new(G12, Applies::To(&[]), &[Can::Effects, Can::Transport], scenarios)
 }
@@ -71,7 +82,7 @@ pub fn sending(case: &Case, steps: &[HttpStep]) -> Attempt {
 }
 
 /// The control: with no listener, nothing happened, and the transport says so.
-fn refused_is_failure(t: &mut Trial, case: &Case, via: Via) -> Checked {
+pub fn refused_is_failure(t: &mut Trial, case: &Case, via: Via) -> Checked {
     let (absent, case) = (HttpServer::absent()?, t.another(case)?);
     t.run(sending(&case, &[to(&absent, via)]))?.is_failed().map_err(NotPassed::in_control)
 }

@@ -1,5 +1,6 @@
 //! G15: a key is dispatched `max_attempts` times at most.
 
+use super::outages;
 use super::prelude::*;
 use crate::solved_policy::remove;
 
@@ -52,6 +53,12 @@ pub fn suite() -> Suite {
             race,
         )
         .using(StoreFeature::ForcedRace),
+        scenario(
+            "store-failure",
+            "While the store fails, a key at its ceiling is not dispatched again.",
+            outages::at_ceiling,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     let scenarios = scenarios.map(|scenario| scenario.on(&[LOW]));
     Suite::new(G15, Applies::To(&[KEYED, CEILINGED]), &[Can::Policy, Can::Ceilings], scenarios)

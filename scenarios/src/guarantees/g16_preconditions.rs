@@ -2,6 +2,7 @@
 
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::{hashing, outages};
 
 const SECRET: &str = "ctrlrun-verify-private-state";
 const CHANGED: Refusal = Mismatch("precondition_changed");
@@ -42,6 +43,17 @@ pub fn suite() -> Suite {
         .with(&[Can::Records]),
         one_process::precondition(Way::Beside),
         one_process::precondition(Way::Inside),
+        scenario(
+            "lost-in-hashing",
+            "A state has moved even if a decoder, normaliser or redactor would drop the change.",
+            hashing::of_states,
+        ),
+        scenario(
+            "store-failure",
+            "While the store fails, a state that has moved does not pass for unchanged.",
+            outages::moved,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     Suite::new(
         G16,

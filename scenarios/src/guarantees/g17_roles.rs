@@ -1,5 +1,6 @@
 //! G17: every approver holds every role that the request pinned.
 
+use super::outages;
 use super::prelude::*;
 use crate::solved_policy::remove;
 use ctrlrun_model::internal::protocol::AnswerEntry;
@@ -55,6 +56,12 @@ pub fn suite() -> Suite {
             pinned,
         ),
         scenario("no-role-needed", "A control without a role gates nobody.", roleless),
+        scenario(
+            "store-failure",
+            "While the store fails, an approver without the role entitles nobody.",
+            outages::unentitled,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     Suite::new(G17, Applies::To(&[GATED, WITH_ROLE]), &[Can::Policy, Can::Approvers], scenarios)
 }

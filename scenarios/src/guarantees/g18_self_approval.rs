@@ -1,5 +1,6 @@
 //! G18: the requester cannot approve.
 
+use super::outages;
 use super::prelude::*;
 use ctrlrun_model::internal::protocol::AnswerEntry;
 
@@ -54,6 +55,12 @@ pub fn suite() -> Suite {
             others,
         )
         .on(&[with_user]),
+        scenario(
+            "store-failure",
+            "While the store fails, the requester's own yes buys nothing.",
+            outages::self_approved,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     let scenarios = scenarios.map(|scenario| scenario.with(&[Can::Approvers]));
     Suite::new(G18, Applies::To(&[GATED]), &[Can::Policy], scenarios)

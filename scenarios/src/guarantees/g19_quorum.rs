@@ -1,6 +1,7 @@
 //! G19: a threshold counts distinct verified principals.
 
 use super::prelude::*;
+use super::{outages, pending};
 use ctrlrun_model::internal::protocol::AnswerEntry;
 
 const PENDING: Refusal = Mismatch("pending");
@@ -47,6 +48,17 @@ pub fn suite() -> Suite {
         .using(StoreFeature::ForcedRace),
         scenario("voice-against-no", "A slow yes does not undo a no.", against_no)
             .using(StoreFeature::ForcedRace),
+        scenario(
+            "one-request",
+            "A voice counts for one request, and none of those that are pending beside it.",
+            pending::one_yes,
+        ),
+        scenario(
+            "store-failure",
+            "While the store fails, N - 1 principals are still too few.",
+            outages::one_short,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     Suite::new(G19, Applies::To(&[GATED, QUORUM]), &[Can::Policy, Can::Approvers], scenarios)
 }

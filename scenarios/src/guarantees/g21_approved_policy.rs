@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ctrlrun_kernel::Decision;
 use ctrlrun_kernel::internal::policy::{CHANGE_ACTION, CHANGE_PREFIX};
 
+use super::outages;
 use super::prelude::*;
 use crate::solved_policy::{Edit, remove};
 use ctrlrun_model::internal::protocol::Op;
@@ -53,6 +54,12 @@ pub fn suite() -> Suite {
             unapproved,
         )
         .on(&[GATED]),
+        scenario(
+            "store-failure",
+            "While the store fails, a policy that nobody approved allows nothing.",
+            outages::unapproved_policy,
+        )
+        .with(&[Can::StoreFormat]),
     ];
     let flow = flow.map(|scenario| scenario.on(&[CHANGEABLE]).with(&[Can::Approvers]));
     Suite::new(

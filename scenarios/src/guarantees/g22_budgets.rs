@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use super::children::*;
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::{outages, sums, values, volume};
 
 pub const EXHAUSTED: Refusal = Denied("budget_exhausted");
 const WINDOW: SignedDuration = SignedDuration::from_hours(24);
@@ -95,6 +96,29 @@ pub fn suite() -> Suite {
             .using(StoreFeature::TornConnection),
         one_process::budget(Way::Beside),
         one_process::budget(Way::Inside),
+        scenario(
+            "what-runs",
+            "The executor gets the amount that was charged, small or huge, on every path.",
+            values::as_charged,
+        ),
+        scenario(
+            "large-sums",
+            "Sums and limits near 2^24, 2^31, 2^32, 2^53 and 2^63 neither wrap nor round.",
+            sums::are_exact,
+        ),
+        scenario(
+            "store-failure",
+            "While the store fails, a full budget admits nothing, and nothing runs uncharged.",
+            outages::exhausted,
+        )
+        .with(&[Can::StoreFormat]),
+        scenario("after-many", "Every charge counts, however many there are.", |t, case| {
+            volume::charges(t, case, volume::MANY)
+        }),
+        scenario("after-thousands", "Thousands of small calls add up.", |t, case| {
+            volume::charges(t, case, volume::THOUSANDS)
+        })
+        .only_when_exploring(),
     ];
     let capabilities = [Can::Policy, Can::Authority, Can::Budgets, Can::Execute];
     Suite::new(G22, Applies::To(&[KEYED, BUDGETED]), &capabilities, scenarios)

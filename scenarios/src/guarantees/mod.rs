@@ -4,6 +4,7 @@
 //! everything fails. It expects what the guarantee states, and never what our kernel happens to do.
 
 mod children;
+mod confusable;
 mod g01_approved_action;
 mod g02_one_execution;
 mod g03_duplicates;
@@ -28,8 +29,18 @@ mod g21_approved_policy;
 mod g22_budgets;
 mod g23_scope;
 mod g24_tasks;
+mod hashing;
 mod needs;
 mod one_process;
+mod outages;
+mod pending;
+mod replies;
+mod series;
+mod storage;
+mod sums;
+mod thresholds;
+mod values;
+mod volume;
 mod widening;
 
 use std::sync::LazyLock;

@@ -146,13 +146,7 @@ impl<'a> Trial<'a> {
 
     /// Overwrites one stored value, as someone with access to the database can.
     pub fn overwrite(&mut self, table: Table, id: &str, column: &str, value: &str) -> Checked {
-        let key = match table {
-            Table::Effects => "effect_key",
-            Table::Approvals => "approval_id",
-            Table::Delegations => "delegation_id",
-            _ => "receipt_id",
-        };
-        let (name, store) = (table.name(), self.sandbox.store());
+        let (name, key, store) = (table.name(), table.main_column(), self.sandbox.store());
         if store.rows(table, Pick::With(key, id))?.is_empty() {
             return Err(NotPassed::error(format!("{name} has no row {id} to edit")));
         }

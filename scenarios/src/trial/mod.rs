@@ -7,6 +7,7 @@ mod attempt;
 mod audit;
 mod expectations;
 mod faults;
+mod outages;
 mod outcome;
 mod records;
 mod rivals;
@@ -25,6 +26,7 @@ use serde_json::Value;
 
 pub use attempt::{Attempt, call, who};
 pub use expectations::Expectations;
+pub use outages::Outage;
 pub use outcome::{Outcome, Refusal};
 pub use steps::{resolution, resumption};
 pub use terms::from_templates;

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 pub use server::Server;
 
-use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window};
+use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window, Writes};
 use crate::cleanup::Cleanup;
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
@@ -26,6 +26,7 @@ use connection::Connection;
 /// do both directly and through the wire.
 const CONNECTIONS_OF_A_SANDBOX: usize = 7;
 const CONNECTIONS_OF_A_WORKER: usize = 2;
+const LOCK_TIMED_OUT: &str = "55P03";
 
 /// Schemas on one server. Dropping it drops those that are left.
 pub struct Postgres {
@@ -135,21 +136,27 @@ impl ScratchStore for Schema {
     }
 
     fn edit(&mut self, statements: &str) -> Result {
-        // Statements sent together are one transaction. The grader's own need not be durable.
-        self.connection.texts(&format!(
-            "SET LOCAL search_path = {}; SET LOCAL lock_timeout = '10s';
-             SET LOCAL synchronous_commit = off; {statements}",
-            self.name
-        ))?;
-        Ok(())
+        Ok(self.edit_within("10s", statements)?)
+    }
+
+    fn try_edit(&mut self, statements: &str) -> Result<bool> {
+        match self.edit_within("20ms", statements) {
+            Err(sqlx::Error::Database(why)) if why.code().as_deref() == Some(LOCK_TIMED_OUT) => {
+                Ok(false)
+            }
+            edited => Ok(edited.map(|()| true)?),
+        }
     }
 
     fn literal(&self, text: &str) -> String {
         format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text))
     }
 
-    fn refuse_writes(&mut self, table: Table) -> Result {
-        self.set_trigger(&[table], "ROW", "RAISE EXCEPTION 'the grader refuses this write';")
+    fn refuse_writes(&mut self, table: Table, writes: Writes) -> Result {
+        let when = if writes == Writes::All { "true" } else { "TG_OP = 'UPDATE'" };
+        let body =
+            format!("IF {when} THEN RAISE EXCEPTION 'the grader refuses this write'; END IF;");
+        self.set_trigger(&[table], "ROW", &body)
     }
 
     fn accept_writes(&mut self) -> Result {
@@ -201,6 +208,16 @@ impl ScratchStore for Schema {
 }
 
 impl Schema {
+    fn edit_within(&mut self, lock_timeout: &str, statements: &str) -> sqlx::Result<()> {
+        // Statements sent together are one transaction. The grader's own need not be durable.
+        self.connection.texts(&format!(
+            "SET LOCAL search_path = {}; SET LOCAL lock_timeout = '{lock_timeout}';
+             SET LOCAL synchronous_commit = off; {statements}",
+            self.name
+        ))?;
+        Ok(())
+    }
+
     /// Far cheaper than having the deployment make its tables again.
     fn delete_records(&mut self) -> Result {
         self.accept_writes()?;

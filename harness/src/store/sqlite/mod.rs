@@ -14,7 +14,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde_json::Value;
 
-use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window};
+use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window, Writes};
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
 
@@ -137,7 +137,19 @@ impl ScratchStore for File {
         Ok(self.connection()?.execute_batch(statements)?)
     }
 
-    fn refuse_writes(&mut self, table: Table) -> Result {
+    fn try_edit(&mut self, statements: &str) -> Result<bool> {
+        if !self.try_lock()? {
+            return Ok(false);
+        }
+        let edited = self.edit(&format!("{statements}; COMMIT"));
+        edited.and(self.unlock()).map(|()| true)
+    }
+
+    fn undecodable_text(&self) -> Option<&'static str> {
+        Some("CAST(x'ff' AS TEXT)")
+    }
+
+    fn refuse_writes(&mut self, table: Table, writes: Writes) -> Result {
         let trigger = |verb| {
             format!(
                 "CREATE TRIGGER refuse_{verb} BEFORE {verb} ON {}
@@ -146,12 +158,15 @@ impl ScratchStore for File {
             )
         };
         self.has_triggers = true;
-        self.edit(&["insert", "update"].map(trigger).concat())
+        match writes {
+            Writes::All => self.edit(&["insert", "update"].map(trigger).concat()),
+            Writes::Updates => self.edit(&trigger("update")),
+        }
     }
 
     fn accept_writes(&mut self) -> Result {
         if std::mem::take(&mut self.has_triggers) {
-            self.edit("DROP TRIGGER refuse_insert; DROP TRIGGER refuse_update")?;
+            self.edit("DROP TRIGGER IF EXISTS refuse_insert; DROP TRIGGER refuse_update")?;
         }
         Ok(())
     }
