@@ -43,6 +43,8 @@ pub enum Event {
     ProviderAnswered(StepId, Hook, Instruction),
     /// A provider of a step in flight answers this from now on.
     ProviderChanged(StepId, Hook, Instruction),
+    /// The step has called this hook, and is left without an answer for now.
+    Paused(StepId, Hook),
     /// The step was held before the write with this number, counted from 1.
     Held(StepId, usize),
     Released(StepId, Release),

@@ -5,7 +5,9 @@
 
 #![allow(missing_docs, reason = "every item is internal")]
 
+mod fit;
 mod history;
+mod machine;
 mod protocol;
 mod safety;
 mod step;
@@ -15,7 +17,11 @@ mod timeline;
 /// What only the sibling crates use. No release promises any of it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::fit::{Breach, Fit, fit};
     pub use crate::history::*;
+    pub use crate::machine::{
+        Act, Coverage, Ending, Operation, Phase, Rule, Setup, Shown, State, Status, Transition,
+    };
     pub use crate::safety::{Check, Judgement, Violation, judge};
     pub use crate::step::*;
     pub use crate::terms::*;

@@ -4,7 +4,7 @@
 //! so that a history can be judged alone. Nothing here depends on what has run, been approved or
 //! been revoked: that is for the checks to work out.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +15,26 @@ pub struct Terms {
     /// Each way in which authority covers the call: a grant, and then its ancestors. Empty where
     /// the call needs no grant.
     pub chains: Vec<Vec<GrantTerms>>,
+    pub resource: Option<String>,
+    /// How many approvers it needs, and the roles that each must hold.
+    pub quorum: u32,
+    pub roles: Vec<String>,
+    pub max_attempts: Option<u64>,
+    /// Whether the gate may refuse it for something that is not written here.
+    pub is_partial: bool,
+    /// For a delegation, whose parent's chain is in `chains`. None where that cannot be told.
+    pub child: Option<Child>,
+}
+
+/// How a delegation stands to its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Child {
+    Narrower,
+    Wider,
+    MoreTasks,
+    /// The parent is not delegable, is too deep, has expired, or is somebody else's.
+    NotPermitted,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +62,8 @@ pub struct GrantTerms {
     pub id: String,
     #[serde(default)]
     pub charges: Vec<Charge>,
+    #[serde(default)]
+    pub expires_at: Option<Timestamp>,
 }
 
 /// What a call costs one budget.

@@ -162,6 +162,10 @@ fn grader(event: &Event, worker: impl Fn(&StepId) -> Option<String>) -> Option<S
             let hook = format!("{hook:?}").to_lowercase();
             format!("changes the {hook} provider of {}, which now {}", worker(id)?, provides(now))
         }
+        Event::Paused(id, Hook::Execute) => format!("keeps {} at the remote", worker(id)?),
+        Event::Paused(id, hook) => {
+            format!("keeps {} at its {} hook", worker(id)?, format!("{hook:?}").to_lowercase())
+        }
         Event::Held(id, write) => format!("holds {} before a write (window {write})", worker(id)?),
         Event::Released(id, Release::AsPlanned) => format!("lets {} go on", worker(id)?),
         Event::Released(id, Release::BlockedRival) => {

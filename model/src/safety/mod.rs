@@ -16,7 +16,8 @@ use ctrlrun_reports::GuaranteeId;
 use crate::history::History;
 use crate::step::StepId;
 use crate::terms::Denial;
-use executions::{Execution, Log, Outcome};
+use executions::Outcome;
+pub(crate) use executions::{Execution, Log};
 
 /// One thing that must never reach the remote.
 #[derive(Debug)]
