@@ -29,7 +29,7 @@ pub mod internal {
     pub use crate::error::Error;
     pub use crate::http_server::{HttpServer, Treats};
     pub use crate::process::lock;
-    pub use crate::sandbox::{APPROVAL_TTL, Damage, LEASE, Sandbox, Settings};
+    pub use crate::sandbox::{APPROVAL_TTL, Damage, KEPT_WORKERS, LEASE, Sandbox, Settings};
     pub use crate::shared::Shared;
     pub use crate::store::postgres::{Postgres, Server};
     pub use crate::store::sqlite::Sqlite;

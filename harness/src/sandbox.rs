@@ -24,7 +24,7 @@ use crate::wire::Wire;
 pub const LEASE: SignedDuration = SignedDuration::from_mins(5);
 pub const APPROVAL_TTL: SignedDuration = SignedDuration::from_mins(15);
 /// The workers that outlive a scenario. Few use more.
-const KEPT_WORKERS: usize = 2;
+pub const KEPT_WORKERS: usize = 2;
 /// A step that is silent for this long, and for many times the slowest call, is waiting.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
@@ -70,12 +70,21 @@ pub struct Sandbox {
     is_used: bool,
     /// The statements that undo the damage done to the store, while there is some.
     repair: Option<String>,
+    kept_workers: usize,
 }
 
 impl Sandbox {
     pub fn new(shared: Arc<Shared>, backend: &dyn Backend, settings: Settings) -> Result<Self> {
         let (dispatcher, store) = (Dispatcher::new(shared)?, backend.create()?);
-        Ok(Self { dispatcher, wire: None, store, settings, is_used: false, repair: None })
+        Ok(Self {
+            dispatcher,
+            wire: None,
+            store,
+            settings,
+            is_used: false,
+            repair: None,
+            kept_workers: KEPT_WORKERS,
+        })
     }
 
     pub fn shared(&self) -> &Shared {
@@ -119,9 +128,14 @@ impl Sandbox {
         self.store.release(&mut self.dispatcher).and(self.repair_store()).and(abandoned)
     }
 
+    /// Has this many workers outlive each history.
+    pub fn keep_workers(&mut self, workers: usize) {
+        self.kept_workers = workers;
+    }
+
     /// Ends the history. An arrival that comes later is a stray.
     pub fn end(&mut self) -> History {
-        self.dispatcher.workers.close(|it| it.worker.0 >= KEPT_WORKERS);
+        self.dispatcher.workers.close(|it| it.worker.0 >= self.kept_workers);
         std::mem::take(&mut self.dispatcher.history)
     }
 

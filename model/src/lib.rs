@@ -20,7 +20,7 @@ pub mod internal {
     pub use crate::fit::{Breach, Fit, fit};
     pub use crate::history::*;
     pub use crate::machine::{
-        Act, Coverage, Ending, Operation, Phase, Rule, Setup, Shown, State, Status, Transition,
+        Act, Coverage, Ending, Key, Operation, Phase, Rule, Setup, Shown, State, Status, Transition,
     };
     pub use crate::safety::{Check, Judgement, Violation, judge};
     pub use crate::step::*;

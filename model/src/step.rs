@@ -70,7 +70,7 @@ impl Step {
 }
 
 /// What the remote does when the executor calls it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Does {
     #[default]

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::history::{Arrival, Change, Event, History, IssuerEvent, Loss, Release, Tear};
 use crate::protocol::{
-    Answer, AnswerEntry, Call, Entry, Identity, Instruction, Kind, Op, Reply, Who,
+    Answer, AnswerEntry, Call, Entry, Hook, Identity, Instruction, Kind, Op, Reply, Who,
 };
 use crate::step::{Does, Step, StepId};
 

@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use ctrlrun_harness::internal::{Backend, Shared};
+use ctrlrun_harness::internal::{Backend, Shared, StoreFeature};
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::protocol::Capability;
 use jiff::{SignedDuration, Timestamp};
@@ -90,8 +90,7 @@ impl InputPicker {
         shared: &Shared,
         backend: &dyn Backend,
     ) -> Checked<Inputs> {
-        let of_store = scenario.feature.map_or(Ok(&[][..]), |feature| backend.requires(feature));
-        let of_store = of_store.map_err(|why| NotPassed::NotApplicable(why.into()))?;
+        let of_store = scenario.feature.map_or(Ok(&[][..]), |it| needed_for(it, backend))?;
         require(shared, scenario.capabilities.iter().chain(of_store).copied())?;
         if matches!(scenario.play, Play::OnPolicy(_)) {
             return Ok(self.whole_policy());
@@ -171,6 +170,15 @@ pub fn can_play(shared: &Shared, policy: &SolvedPolicy, case: &Case) -> bool {
 /// Fails as not applicable unless the subject declares all of these.
 pub fn require(shared: &Shared, wanted: impl IntoIterator<Item = Capability>) -> Checked {
     Ok(wanted.into_iter().try_for_each(|capability| shared.require(capability))?)
+}
+
+fn needed_for(feature: StoreFeature, backend: &dyn Backend) -> Checked<&[Capability]> {
+    backend.requires(feature).map_err(|why| NotPassed::NotApplicable(why.into()))
+}
+
+/// Fails as not applicable unless this can be done to the subject on these stores.
+pub fn require_feature(shared: &Shared, backend: &dyn Backend, feature: StoreFeature) -> Checked {
+    require(shared, needed_for(feature, backend)?.iter().copied())
 }
 
 /// Cases like this one under other keys, which all fit its budgets several times over.

@@ -1,11 +1,11 @@
 //! A scenario or a script, as something to play, and the result of playing it.
 
-use ctrlrun_harness::internal::{Backend, Shared};
+use ctrlrun_harness::internal::{Backend, Shared, StoreFeature};
 use ctrlrun_model::internal::Origin;
 use ctrlrun_reports::{Counterexample, ScenarioResult, Status};
 
 use crate::guarantees::SUITES;
-use crate::inputs::{InputPicker, Inputs, require};
+use crate::inputs::{InputPicker, Inputs, require, require_feature};
 use crate::not_passed::{Checked, Level, NotPassed};
 use crate::options::Options;
 use crate::recording::Recording;
@@ -61,6 +61,13 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// The command that plays it again, once its history has added its name.
+    pub fn command(self, options: &Options) -> Vec<String> {
+        let is_long = self.scenario().is_some_and(|it| it.needs_exploring);
+        let flags = is_long.then(|| ["--explore".into(), "1".into()]);
+        options.rerun.iter().cloned().chain(flags.into_iter().flatten()).collect()
+    }
+
     pub fn applies(self, picker: &InputPicker, options: &Options) -> Checked {
         let Self::Scenario(suite, scenario) = self else { return Ok(()) };
         picker.applies(suite)?;
@@ -80,7 +87,10 @@ impl<'a> Job<'a> {
         match self {
             Self::Scenario(suite, scenario) => picker.pick(suite, scenario, shared, backend),
             Self::Script(script) => {
-                require(shared, script.capabilities()).map(|()| picker.whole_policy())
+                if script.plan.forces_a_race() {
+                    require_feature(shared, backend, StoreFeature::ForcedRace)?;
+                }
+                require(shared, script.plan.capabilities()).map(|()| picker.whole_policy())
             }
         }
     }
@@ -144,8 +154,9 @@ impl<'a> Played<'a> {
             Ok(()) => (Status::Pass, None),
             Err(NotPassed::Broken(unmet)) => {
                 let found = (unmet.expected.as_str(), unmet.observed.as_str());
+                let command = self.job.command(options);
                 result.counterexample =
-                    recording.map(|it| it.counterexample(found, step, &options.rerun));
+                    recording.map(|it| it.counterexample(found, step, &command));
                 let reason = if unmet.in_control {
                     "control failed".into()
                 } else {

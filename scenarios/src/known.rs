@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ctrlrun_kernel::DocumentError;
 use ctrlrun_kernel::internal::yaml::{Source, nearest};
+use ctrlrun_model::internal::Rule;
 use ctrlrun_reports::{Problem, ProblemKind, ScenarioResult, Status};
 
 /// Scenario ids, each with the reason that its failure is accepted.
@@ -31,6 +32,13 @@ impl KnownFailures {
     pub(crate) fn apply(&self, results: &mut [&mut ScenarioResult]) -> Vec<Problem> {
         let mut stale = Vec::new();
         for (id, reason) in &self.0 {
+            // Other histories may miss a fault that is still there, so such an entry is never stale.
+            if Rule::named(id).is_some() {
+                let listed = results.iter_mut().filter(|it| it.id.eq_ignore_ascii_case(id));
+                let failed = listed.filter(|it| it.status != Status::Pass);
+                failed.for_each(|it| it.known_failure = Some(reason.clone()));
+                continue;
+            }
             let message = match results.iter_mut().find(|it| it.id.eq_ignore_ascii_case(id)) {
                 Some(result) if result.status == Status::Pass => {
                     format!("{id} is listed as a known failure but now passes; remove its entry")

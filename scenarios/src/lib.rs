@@ -5,6 +5,7 @@
 
 mod check_results;
 pub mod driver;
+mod explore;
 mod guarantees;
 mod inputs;
 mod job;
@@ -16,6 +17,7 @@ mod options;
 mod recording;
 mod report;
 mod runner;
+mod sandboxes;
 mod scenario;
 mod script;
 mod solved_policy;
@@ -25,7 +27,7 @@ mod trial;
 
 use std::sync::atomic::Ordering;
 
-use ctrlrun_reports::{GuaranteeId, ScenarioResult, VerifyReport};
+use ctrlrun_reports::{Exploration, GuaranteeId, ScenarioResult, VerifyReport};
 
 pub use known::KnownFailures;
 pub use options::{Deployment, Options, RunError};
@@ -59,11 +61,38 @@ pub fn verify(
     options: &Options,
     progress: &(dyn Fn(&ScenarioResult) + Sync),
 ) -> Result<VerifyReport, RunError> {
+    let of_scenarios = |event: Progress| {
+        if let Progress::Played(result) = event {
+            progress(result);
+        }
+    };
+    grade(documents, options, &of_scenarios).map(|(report, _)| report)
+}
+
+/// How far a run has got.
+#[doc(hidden)]
+pub enum Progress<'a> {
+    Played(&'a ScenarioResult),
+    /// One more generated history has been played.
+    Explored,
+    /// The histories that broke the rule with this id are being shrunk.
+    Shrinking(&'static str),
+}
+
+/// As [`verify`], and also says what was explored.
+#[doc(hidden)]
+pub fn grade(
+    documents: &Documents,
+    options: &Options,
+    progress: &(dyn Fn(Progress) + Sync),
+) -> Result<(VerifyReport, Option<Exploration>), RunError> {
     let started_at = jiff::Timestamp::now();
     let findings = runner::run(documents, options, progress);
     // Whatever else went wrong may have been the interrupt's doing.
     if options.interrupted.load(Ordering::SeqCst) {
         return Err(RunError::Interrupted);
     }
-    Ok(report::assemble(documents, options, started_at, findings?))
+    let mut findings = findings?;
+    let exploration = findings.explored.exploration.take();
+    Ok((report::assemble(documents, options, started_at, findings), exploration))
 }

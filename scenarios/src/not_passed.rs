@@ -5,15 +5,19 @@ use ctrlrun_harness::internal::Error;
 /// A step of a scenario, or a whole one.
 pub type Checked<T = ()> = Result<T, NotPassed>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum NotPassed {
     /// The subject did not do as the guarantee says.
+    #[error("expected {}, but: {}", .0.expected, .0.observed)]
     Broken(Unmet),
     /// Nothing can be said: a driver or the store failed, or a fault was not injected.
+    #[error("{0}")]
     Error(String),
     /// The policy, store or driver lacks this.
+    #[error("{0}")]
     NotApplicable(String),
     /// The user asked the run to stop.
+    #[error("interrupted")]
     Interrupted,
 }
 

@@ -64,6 +64,10 @@ pub struct Options {
     pub safety_only: bool,
     /// How many histories to generate. With any number, the scenarios that take long are played too.
     pub explore: Option<NonZero<u64>>,
+    /// The same seed gives the same histories, for one policy, selection, store and set of capabilities.
+    pub seed: u64,
+    /// The folder in which to save each shrunk history as a script. It has to exist.
+    pub counterexamples: Option<PathBuf>,
     /// The most scenarios to play at once. Without it, that follows from the machine and the server.
     pub jobs: Option<NonZero<usize>>,
     /// How long the drivers are left running after their last reply, for an execution that comes late.
@@ -90,6 +94,8 @@ impl Options {
             policy_only: false,
             safety_only: false,
             explore: None,
+            seed: 1,
+            counterexamples: None,
             jobs: None,
             drain: Duration::from_secs(has_timers.into()),
             patience: Duration::from_secs(20),
@@ -142,6 +148,9 @@ pub enum RunError {
     /// The scratch folder cannot be used.
     #[error("cannot write scratch files: {0}")]
     Scratch(#[from] io::Error),
+    /// A script cannot be written to [`Options::counterexamples`].
+    #[error("cannot write {}: {}", .0.display(), .1)]
+    Unsaved(PathBuf, io::Error),
     /// [`Options::interrupted`] was set.
     #[error("interrupted; the scratch stores were removed")]
     Interrupted,

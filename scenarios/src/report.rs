@@ -6,13 +6,13 @@ use ctrlrun_kernel::internal::yaml::Source;
 use ctrlrun_reports::GuaranteeId::{G8, G9, G22, G24};
 use ctrlrun_reports::internal::NO_FORCED_RACE;
 use ctrlrun_reports::{
-    AuthorityInfo, GuaranteeRow, PolicyInfo, ScenarioResult, Subject, VerifyReport,
+    AuthorityInfo, GuaranteeId, GuaranteeRow, PolicyInfo, ScenarioResult, Subject, VerifyReport,
 };
 use jiff::Timestamp;
 
 use crate::check_results::{self, CheckResult};
 use crate::guarantees::SUITES;
-use crate::job::Played;
+use crate::job::{Played, redact};
 use crate::options::{Deployment, Options};
 use crate::runner::Findings;
 use crate::scenario::Suite;
@@ -24,15 +24,19 @@ pub fn assemble(
     started_at: Timestamp,
     findings: Findings,
 ) -> VerifyReport {
-    let Findings { hello, played, backend } = findings;
+    let Findings { hello, played, backend, explored } = findings;
     let mut results: Vec<_> = played.iter().map(|it| it.result(options, &*backend)).collect();
     let mut checks = check_results::judge_all(&played, options, &*backend);
-    let named = results.iter_mut().chain(checks.iter_mut().map(|it| &mut it.result));
+    let mut explored = explored.rows;
+    explored.iter_mut().for_each(|(_, result)| redact(result, &*backend));
+    let named = (results.iter_mut())
+        .chain(checks.iter_mut().map(|it| &mut it.result))
+        .chain(explored.iter_mut().map(|(_, result)| result));
     let problems = options.known_failures.apply(&mut named.collect::<Vec<_>>());
     let mut jobs = played.iter().zip(results);
     let guarantees = SUITES
         .iter()
-        .map(|suite| row(suite, jobs.by_ref().take(suite.scenarios.len()), &checks))
+        .map(|suite| row(suite, jobs.by_ref().take(suite.scenarios.len()), &checks, &explored))
         .collect();
     let Documents { policy, source, authority } = documents;
     let authority_source = authority.as_ref().unwrap_or(source);
@@ -75,11 +79,13 @@ fn row<'a>(
     suite: &Suite,
     jobs: impl Iterator<Item = (&'a Played<'a>, ScenarioResult)>,
     checks: &[CheckResult],
+    explored: &[(GuaranteeId, ScenarioResult)],
 ) -> GuaranteeRow {
     let (played, mut results): (Vec<_>, Vec<_>) = jobs.unzip();
     note_unforced_races(suite, &mut results);
     let own = checks.iter().filter(|it| it.has_row && it.check.guarantee == suite.guarantee);
     results.extend(own.map(|it| it.result.clone()));
+    results.extend(explored.iter().filter(|it| it.0 == suite.guarantee).map(|it| it.1.clone()));
     let mut row = GuaranteeRow::new(suite.guarantee, results);
     let inputs = played.iter().flat_map(|it| &it.inputs).filter(|it| it.on_example.is_none());
     if let Some(case) = inputs.flat_map(|it| it.case.clone()).next() {

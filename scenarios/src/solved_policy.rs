@@ -131,9 +131,42 @@ impl SolvedPolicy {
             [&case.proposal.name, CHANGE_ACTION].into_iter().filter_map(listed).collect();
         let mut draft = Draft { document, case };
         edit(&mut draft);
-        let source = Source::new("an edited policy", &as_yaml(&draft.document));
+        self.rewritten(&draft.document)
+    }
+
+    /// This policy, whole, with other values for some keys of its actions and grants.
+    pub fn overridden(&self, overrides: &Overrides) -> Checked<Arc<Self>> {
+        let merged = self.merged.get_or_init(|| self.documents.merged());
+        let mut document = merged.clone().map_err(NotPassed::error)?;
+        let set = |part: Option<&mut Value>, name: &str, keys: &Value| {
+            let lacking = || NotPassed::error(format!("the policy has no `{name}` to override"));
+            let part = part.and_then(Value::as_object_mut).ok_or_else(lacking)?;
+            part.extend(keys.as_object().cloned().unwrap_or_default());
+            Checked::Ok(())
+        };
+        for (name, keys) in &overrides.actions {
+            set(document.pointer_mut("/actions").and_then(|it| it.get_mut(name)), name, keys)?;
+        }
+        for (id, keys) in &overrides.grants {
+            let grants = document.pointer_mut("/authority/grants").and_then(Value::as_array_mut);
+            set(grants.into_iter().flatten().find(|grant| grant["id"] == **id), id, keys)?;
+        }
+        self.rewritten(&document)
+    }
+
+    fn rewritten(&self, document: &Value) -> Checked<Arc<Self>> {
+        let source = Source::new("an edited policy", &as_yaml(document));
         self.beside(Documents::new(source, None).map_err(NotPassed::error)?)
     }
+}
+
+/// New values for keys of a policy's actions, by name, and of its grants, by id.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize)]
+pub struct Overrides {
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub actions: Map<String, Value>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub grants: Map<String, Value>,
 }
 
 /// A change to a policy, and how a counterexample words it.
@@ -182,7 +215,7 @@ pub fn remove(object: &mut Value, key: &str) {
 }
 
 /// JSON is YAML, once the characters that YAML refuses or takes for line ends are escaped.
-fn as_yaml(document: &Value) -> String {
+pub fn as_yaml(document: &Value) -> String {
     let mut text = String::new();
     for character in document.to_string().chars() {
         match character {

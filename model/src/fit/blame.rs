@@ -48,8 +48,12 @@ pub fn breaches(allowed: &Allowed, it: &Observed) -> Vec<Breach> {
     let step = it.operation.asked.id;
     let is_call = matches!(it.operation.act, Act::Admit { .. } | Act::Wake { .. });
     let observed = match it.seen {
-        Seen::Reply(Ok(reply)) if reply.contains_key("intact") => Value::from(reply.clone()).to_string(),
-        Seen::Reply(reply) if is_call => format!("{}, and the remote was not called", describe(reply)),
+        Seen::Reply(Ok(reply)) if reply.contains_key("intact") => {
+            Value::from(reply.clone()).to_string()
+        }
+        Seen::Reply(reply) if is_call => {
+            format!("{}, and the remote was not called", describe(reply))
+        }
         Seen::Reply(reply) => describe(reply),
         Seen::Waits => "it waits for an approval".into(),
         _ => "the remote was called".into(),
@@ -66,7 +70,9 @@ pub fn breaches(allowed: &Allowed, it: &Observed) -> Vec<Breach> {
     if !is_through || found.is_empty() {
         let expected = match (allowed.barriers.first(), allowed.outcomes.first()) {
             (Some(barrier), _) => refusal(barrier),
-            (None, usual) => expectation(usual.map(|it| it.shown), &it.operation.asked.step.op).into(),
+            (None, usual) => {
+                expectation(usual.map(|it| it.shown), &it.operation.asked.step.op).into()
+            }
         };
         let invoked = problem.filter(|_| is_call).and_then(|it: &Problem| invoked_by(it));
         let unexplained = (is_call && invoked.is_none() && found.is_empty()).then_some(Rule::Runs);
@@ -82,12 +88,20 @@ pub fn breaches(allowed: &Allowed, it: &Observed) -> Vec<Breach> {
 fn expectation(usual: Option<Shown>, op: &Op) -> &'static str {
     match (usual, op) {
         (Some(Shown::Runs), _) => "it runs, since nothing stands in its way",
-        (Some(Shown::NotExecuted), _) => "not_executed, since the executor knows that nothing happened",
+        (Some(Shown::NotExecuted), _) => {
+            "not_executed, since the executor knows that nothing happened"
+        }
         (Some(Shown::Suspended), _) => "suspended, since the executor has suspended",
-        (Some(Shown::Doubt), _) => "an error other than not_executed, since the remote may have acted",
-        (Some(Shown::Chain { is_intact: true }), _) => "the chain verifies, since nothing was edited",
+        (Some(Shown::Doubt), _) => {
+            "an error other than not_executed, since the remote may have acted"
+        }
+        (Some(Shown::Chain { is_intact: true }), _) => {
+            "the chain verifies, since nothing was edited"
+        }
         (Some(Shown::Chain { .. }), _) => "the chain shows that a receipt was edited",
-        (Some(Shown::Succeeds), Op::Call(_) | Op::Resume { .. }) => "ok, since the remote has acted",
+        (Some(Shown::Succeeds), Op::Call(_) | Op::Resume { .. }) => {
+            "ok, since the remote has acted"
+        }
         (Some(Shown::Succeeds), _) => "the request succeeds",
         _ => "a refusal, and no fault",
     }

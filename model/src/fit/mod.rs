@@ -52,7 +52,8 @@ struct Search<'a, 'h> {
 pub fn fit(events: &[Event], setup: &Setup) -> Fit {
     let operations = operations::of(events);
     let start = Course { state: State::default(), done: Vec::new(), coverage: Coverage::default() };
-    let mut search = Search { operations: &operations, setup, open: Vec::new(), courses: vec![start] };
+    let mut search =
+        Search { operations: &operations, setup, open: Vec::new(), courses: vec![start] };
     let mut fit = Fit::default();
     for (at, event) in events.iter().enumerate() {
         if matches!(event, Event::StoreEdited(_)) {

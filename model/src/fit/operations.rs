@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::history::{Asked, Event};
 use crate::machine::{Act, Ending, Operation};
-use crate::protocol::{Hook, Instruction, Kind, Op, Reply, Resolution};
+use crate::protocol::{Hook, Kind, Op, Reply};
 use crate::step::StepId;
 
 /// What the grader saw of an operation.
@@ -57,12 +57,12 @@ fn end_of(events: &[Event], id: StepId) -> usize {
     events.iter().position(ends).unwrap_or(events.len())
 }
 
-fn finding(answer: &Instruction) -> Option<Resolution> {
-    match answer {
-        Instruction::Return(word) if word == "committed" => Some(Resolution::Committed),
-        Instruction::Return(word) if word == "not_executed" => Some(Resolution::Failed),
-        _ => None,
-    }
+/// Whether a request of this step's executor arrived, or one of a call that the executor made.
+fn has_sent(events: &[Event], id: StepId) -> bool {
+    events.iter().any(|event| match event {
+        Event::Asked(inner) => inner.step.inside == Some(id) && has_sent(events, inner.id),
+        other => matches!(other, Event::RequestReceived(step) if *step == id),
+    })
 }
 
 fn of_step<'h>(
@@ -77,7 +77,8 @@ fn of_step<'h>(
         Some(Event::Replied(_, reply)) => Some(reply),
         _ => None,
     };
-    let is_cut = |reply: &&Reply| is_contested && reply.as_ref().is_err_and(|it| it.kind == Kind::Fault);
+    let is_cut =
+        |reply: &&Reply| is_contested && reply.as_ref().is_err_and(|it| it.kind == Kind::Fault);
     let (ended, last) = match reply.filter(|reply| !is_cut(reply)) {
         Some(reply) => (Seen::Reply(reply), end),
         None => (Seen::NoEnd, events.len()),
@@ -116,17 +117,19 @@ fn of_step<'h>(
                     add(act, ended, asking.clone());
                 }
                 add(Act::Consult, Seen::Nothing, asking);
-                answered = Some((Act::Reconcile(finding(answer)), at));
+                answered = Some((Act::reconciling(answer), at));
                 open = (!has_run).then_some((act, at));
             }
             Event::Arrived(arrival) if arrival.step == id && !has_run => {
                 has_run = true;
-                answered.take().into_iter().for_each(|(act, since)| add(act, Seen::Nothing, since..at));
+                answered
+                    .take()
+                    .into_iter()
+                    .for_each(|(act, since)| add(act, Seen::Nothing, since..at));
                 open.take().into_iter().for_each(|(act, since)| add(act, Seen::Ran, since..at));
             }
             Event::RemoteAnswered(step) if *step == id && open.is_none() && answered.is_none() => {
-                let is_received = |it: &Event| matches!(it, Event::RequestReceived(it) if *it == id);
-                let ending = Ending::of(&asked.step.remote, events.iter().any(is_received));
+                let ending = Ending::of(&asked.step.remote, has_sent(events, id));
                 let times = events[start..end].iter().filter_map(Event::asked).map(|it| it.at);
                 open = Some((Act::Settle { ending, latest: times.max().unwrap_or(asked.at) }, at));
             }

@@ -28,9 +28,13 @@ fn fault(it: &Execution, earlier: &[Execution]) -> Option<(&'static str, &'stati
     if token(it).is_none() {
         return it.key().map(|_| (ONE, "the executor of a keyed call got none"));
     }
-    earlier.iter().find_map(|other| match (other.call.id == it.call.id, token(other) == token(it)) {
-        (true, false) => Some((ONE, "it changed while the attempt was suspended")),
-        (false, true) => Some(("no two attempts share a token", "it got that of an earlier one")),
-        _ => None,
+    earlier.iter().find_map(|other| {
+        match (other.call.id == it.call.id, token(other) == token(it)) {
+            (true, false) => Some((ONE, "it changed while the attempt was suspended")),
+            (false, true) => {
+                Some(("no two attempts share a token", "it got that of an earlier one"))
+            }
+            _ => None,
+        }
     })
 }

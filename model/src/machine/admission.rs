@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Obstacle::{self, Certain, Possible};
 use super::approvals::outside_state;
 use super::{
-    Allowed, Approval, Barrier, Coverage, Key, Phase, Rule, Setup, Shown, State, Status,
+    Act, Allowed, Approval, Barrier, Coverage, Key, Phase, Rule, Setup, Shown, State, Status,
     Transition, after,
 };
 use crate::history::Asked;
@@ -77,9 +77,12 @@ fn approval_obstacles(state: &State, asked: &Asked, entry: Entry) -> Vec<Obstacl
             None => vec![Certain(Barrier::OtherAction)],
         },
         // An allowed call has no use for either, and a gate may ignore them.
-        (_, presented) => {
-            presented.map(|_| Barrier::OtherAction).into_iter().chain(outside).map(Possible).collect()
-        }
+        (_, presented) => presented
+            .map(|_| Barrier::OtherAction)
+            .into_iter()
+            .chain(outside)
+            .map(Possible)
+            .collect(),
     }
 }
 
@@ -137,8 +140,10 @@ fn duties(state: &State, asked: &Asked, entry: Entry, key: Option<&Key>) -> Vec<
 /// A spent approval is named ahead of the key, and a hook that knows is asked before doubt is.
 fn is_preempted(barrier: Barrier, is_spent: bool, state: &State, asked: &Asked) -> bool {
     use Barrier::*;
-    let knows = matches!(asked.step.provided(Hook::Reconcile),
-        Some(Instruction::Return(answer)) if answer == "committed" || answer == "not_executed");
+    let knows = matches!(
+        asked.step.provided(Hook::Reconcile).map(Act::reconciling),
+        Some(Act::Reconcile(Some(_)))
+    );
     match barrier {
         Committed | Running | Suspended => is_spent,
         Lapsed | InDoubt | AfterError | AfterRequest => {
@@ -168,7 +173,7 @@ fn refuse(
     }
     // A gate may reserve, and so spend the approval, before it looks at the attempt's number.
     if barrier == Barrier::Ceiling {
-        choices.push(next.with(|it| drop(it.spend(asked, entry))));
+        choices.push(next.with(|it| _ = it.spend(asked, entry)));
     }
     if barrier != Barrier::Lapsed {
         choices.insert(0, next);
@@ -192,8 +197,10 @@ fn run(state: &State, asked: &Asked, entry: Entry, chain: &[GrantTerms]) -> (Sta
         .when(chain.len() > 1, Transition::Delegated);
     let Some(name) = &asked.step.terms.key else { return (next, coverage | Transition::Keyless) };
     let before = next.keys.remove(name);
-    let is_resolved = before.as_ref().is_some_and(|it| it.phase == Phase::Failed { is_resolved: true });
-    let (attempts, abandoned) = before.map_or((1, Vec::new()), |it| (it.attempts + 1, it.abandoned));
+    let is_resolved =
+        before.as_ref().is_some_and(|it| it.phase == Phase::Failed { is_resolved: true });
+    let (attempts, abandoned) =
+        before.map_or((1, Vec::new()), |it| (it.attempts + 1, it.abandoned));
     let lease = after(asked.at, asked.lease);
     let key = Key {
         phase: Phase::Running { is_resumed: false },

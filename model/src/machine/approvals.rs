@@ -73,7 +73,7 @@ impl Approval {
         }
     }
 
-    pub(super) fn deadline(&self) -> Option<Timestamp> {
+    pub fn deadline(&self) -> Option<Timestamp> {
         matches!(self.status, Status::Pending | Status::Granted).then_some(self.expires_at)
     }
 
@@ -135,7 +135,8 @@ pub fn answer(state: &State, answer: &Answer, now: Timestamp, setup: &Setup) -> 
     let changed = |change: &dyn Fn(&mut Approval)| {
         state.with(|next| next.approvals.get_mut(&answer.approval).into_iter().for_each(change))
     };
-    let (allowed, denied) = (Allowed::under(approval.duty()), changed(&|it| it.status = Status::Denied));
+    let (allowed, denied) =
+        (Allowed::under(approval.duty()), changed(&|it| it.status = Status::Denied));
     if approval.status != Status::Pending || now > approval.expires_at {
         // A gate need not take a no that comes after the yes, but one that says it has is bound by it.
         let withdraws = !answer.grant && approval.status == Status::Granted;

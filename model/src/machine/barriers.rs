@@ -108,7 +108,8 @@ pub fn invoked_by(problem: &Problem) -> Option<Rule> {
         (Kind::AuthorityDenied, Some("authority_task")) => Rule::TaskRefusals,
         (Kind::AuthorityDenied, _) => Rule::AuthorityRefusals,
         _ => {
-            let is_exact = |words: Words| words != ANY && (!words.1.is_empty() || words.0.len() == 1);
+            let is_exact =
+                |words: Words| words != ANY && (!words.1.is_empty() || words.0.len() == 1);
             let mut barriers = Barrier::ALL.iter().filter(|it| is_exact(it.words()));
             barriers.find(|it| it.words().fit(problem))?.rules()[0].refusals()
         }

@@ -42,7 +42,8 @@ struct Sums {
 impl State {
     fn sums(&self, grant: &str, budget: &Charge, now: Timestamp, error: SignedDuration) -> Sums {
         let mut sums = Sums::default();
-        for debit in self.debits.iter().filter(|it| it.grant == grant && it.metric == budget.metric) {
+        for debit in self.debits.iter().filter(|it| it.grant == grant && it.metric == budget.metric)
+        {
             let key = self.keys.get(&debit.key).filter(|key| key.holder == debit.call);
             let phase = key.map(|key| &key.phase).filter(|it| !matches!(it, Phase::Failed { .. }));
             let (age, amount) = (now.duration_since(debit.at), u128::from(debit.amount));

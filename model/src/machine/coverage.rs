@@ -76,6 +76,11 @@ impl Coverage {
         self.transitions & Self::from(transition).transitions != 0
     }
 
+    /// Tells sets of transitions apart, nearly always.
+    pub fn fingerprint(self) -> u64 {
+        (self.transitions as u64) ^ ((self.transitions >> 64) as u64).rotate_left(37)
+    }
+
     /// The name of every transition, and whether it was reached.
     pub fn transitions(self) -> impl Iterator<Item = (String, bool)> {
         let refusals = Barrier::ALL.iter().map(|it| format!("refused: {}", it.why()));

@@ -29,8 +29,12 @@ pub fn delegate(state: &State, asked: &Asked) -> Allowed {
         (child, revocation) => {
             let coverage = Coverage::from(Transition::Delegates) | Rule::Delegations;
             let may_refuse = child.is_none() || revocation.is_some();
-            return (Allowed::under(Rule::Delegations).or(Shown::Succeeds, state.clone(), coverage))
-                .or_if(may_refuse, Shown::RefusedAnyhow, state, Coverage::default());
+            return (Allowed::under(Rule::Delegations).or(
+                Shown::Succeeds,
+                state.clone(),
+                coverage,
+            ))
+            .or_if(may_refuse, Shown::RefusedAnyhow, state, Coverage::default());
         }
     };
     Allowed::barred(barrier, state)

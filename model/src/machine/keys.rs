@@ -27,20 +27,24 @@ pub struct Key {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
-    Running { is_resumed: bool },
+    Running {
+        is_resumed: bool,
+    },
     Suspended(String),
     Committed,
-    Failed { is_resolved: bool },
+    Failed {
+        is_resolved: bool,
+    },
     /// With the barrier that names the cause.
     InDoubt(Barrier),
 }
 
 impl Key {
-    pub(super) fn is_leased(&self) -> bool {
+    pub fn is_leased(&self) -> bool {
         matches!(self.phase, Phase::Running { .. } | Phase::Suspended(_))
     }
 
-    pub(super) fn may_have_lapsed(&self, now: Timestamp) -> bool {
+    pub fn may_have_lapsed(&self, now: Timestamp) -> bool {
         self.is_leased() && now > self.lease.0
     }
 

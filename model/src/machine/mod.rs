@@ -27,7 +27,7 @@ pub use rules::Rule;
 pub use settlement::Ending;
 
 use crate::history::Asked;
-use crate::protocol::{Op, Resolution};
+use crate::protocol::{Instruction, Op, Resolution};
 use crate::step::StepId;
 
 /// How the gate was set up.
@@ -76,6 +76,17 @@ pub enum Act<'h> {
     Serve { before: StepId },
 }
 
+impl Act<'_> {
+    /// Taking this answer of a reconcile hook.
+    pub fn reconciling(answer: &Instruction) -> Self {
+        Self::Reconcile(match answer {
+            Instruction::Return(word) if word == "committed" => Some(Resolution::Committed),
+            Instruction::Return(word) if word == "not_executed" => Some(Resolution::Failed),
+            _ => None,
+        })
+    }
+}
+
 /// What the grader sees of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shown {
@@ -89,7 +100,9 @@ pub enum Shown {
     Suspended,
     /// Any other error.
     Doubt,
-    Chain { is_intact: bool },
+    Chain {
+        is_intact: bool,
+    },
     Anything,
 }
 
@@ -159,7 +172,8 @@ impl State {
             Op::Revoke { delegation, .. } => delegations::revoke(self, delegation, before),
             Op::CheckChain {} => {
                 let is_intact = !self.has_edited_receipt;
-                let shown = if is_intact { Transition::ChainIntact } else { Transition::ChainBroken };
+                let shown =
+                    if is_intact { Transition::ChainIntact } else { Transition::ChainBroken };
                 let coverage = Coverage::from(shown) | Rule::Chain;
                 Allowed::under(Rule::Chain).or(Shown::Chain { is_intact }, self.clone(), coverage)
             }

@@ -13,12 +13,15 @@ pub fn resolve(
     attempt: Option<u64>,
     now: Timestamp,
 ) -> Allowed {
-    let Some(key) = state.keys.get(name) else { return Allowed::barred(Barrier::NotInDoubt, state) };
+    let Some(key) = state.keys.get(name) else {
+        return Allowed::barred(Barrier::NotInDoubt, state);
+    };
     let found = match to {
         Resolution::Committed => Transition::ResolvedCommitted,
         Resolution::Failed => Transition::ResolvedFailed,
     };
-    let (resolved, coverage) = (state.resolving(name, to), Coverage::from(found) | Rule::Resolutions);
+    let (resolved, coverage) =
+        (state.resolving(name, to), Coverage::from(found) | Rule::Resolutions);
     let allowed = Allowed::under(Rule::Resolutions);
     let is_stale = attempt.is_some_and(|attempt| attempt < key.attempts);
     match (&key.phase, to) {
@@ -47,7 +50,7 @@ pub fn consult(state: &State, asked: &Asked) -> Allowed {
     let name = asked.step.terms.key.as_deref().unwrap_or_default();
     let asking = |state: &State| {
         let in_doubt = state.keys.get(name).filter(|key| matches!(key.phase, Phase::InDoubt(_)));
-        state.with(|next| drop(next.consulted.insert(asked.id, in_doubt.map(|key| key.holder))))
+        state.with(|next| _ = next.consulted.insert(asked.id, in_doubt.map(|key| key.holder)))
     };
     let has_lapsed = state.keys.get(name).is_some_and(|key| key.may_have_lapsed(asked.at));
     let given_up = asking(&state.giving_up(name));
@@ -62,14 +65,19 @@ pub fn reconcile(state: &State, asked: &Asked, finding: Option<Resolution>) -> A
     let name = asked.step.terms.key.as_deref().unwrap_or_default();
     let unchanged = |shown| Allowed::default().or(Shown::Anything, state.clone(), shown);
     let Some(to) = finding else { return unchanged(Transition::ReconciledUnknown) };
-    let Some(key) = state.keys.get(name).filter(|key| matches!(key.phase, Phase::InDoubt(_))) else {
+    let Some(key) = state.keys.get(name).filter(|key| matches!(key.phase, Phase::InDoubt(_)))
+    else {
         return unchanged(Transition::ReconciledLate);
     };
     let resolved = state.resolving(name, to);
     if state.consulted.get(&asked.id) != Some(&Some(key.holder)) {
         let mut misled = resolved.closing(name, Some(Barrier::StaleFinding));
         misled.may_restore(key.holder);
-        return unchanged(Transition::ReconciledLate).or(Shown::Anything, misled, Coverage::default());
+        return unchanged(Transition::ReconciledLate).or(
+            Shown::Anything,
+            misled,
+            Coverage::default(),
+        );
     }
     let found = match to {
         Resolution::Committed => Transition::ReconciledCommitted,

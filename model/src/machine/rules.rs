@@ -113,6 +113,8 @@ impl Rule {
     /// The rule that its guarantee's refusals are held to.
     pub(crate) fn refusals(self) -> Self {
         let mut rules = Self::ALL.iter().copied();
-        rules.find(|it| it.guarantee() == self.guarantee() && it.name() == "refusals").unwrap_or(self)
+        rules
+            .find(|it| it.guarantee() == self.guarantee() && it.name() == "refusals")
+            .unwrap_or(self)
     }
 }

@@ -158,7 +158,10 @@ pub fn resume(state: &State, asked: &Asked, continuation: &str) -> Allowed {
         let is_taken =
             |key: &Key| key.is_leased() && key.abandoned.iter().any(|it| it == continuation);
         let is_taken = state.keys.values().any(is_taken);
-        return Allowed::barred(if is_taken { Barrier::KeyTaken } else { Barrier::NotSuspended }, state);
+        return Allowed::barred(
+            if is_taken { Barrier::KeyTaken } else { Barrier::NotSuspended },
+            state,
+        );
     };
     let resumed = state.with(|next| {
         next.executing.insert(asked.id, (name.clone(), key.holder));

@@ -85,7 +85,7 @@ pub enum Failure {
 }
 
 /// A POST to `http://127.0.0.1:PORT/`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HttpStep {
     pub port: u16,
     pub via: Via,

@@ -5,82 +5,132 @@ use std::path::Path;
 use ctrlrun_kernel::internal::time;
 use ctrlrun_kernel::internal::yaml::{self, Fields, Node, Problem, Source};
 use ctrlrun_kernel::{DocumentError, Grant};
-use jiff::SignedDuration;
-
-use super::{CallOperation, Expectation, Expected, Operation, Script, ScriptStep};
-use crate::trial::approver;
-use ctrlrun_model::internal::protocol::{Failure, Hook, Kind, Resolution, Who};
+use ctrlrun_model::internal::protocol::{AnswerEntry, Failure, Hook, Who};
 use ctrlrun_model::internal::{Does, Worker};
+use jiff::SignedDuration;
+use serde_json::{Map, Value};
 
-/// Each verb, and the other keys that its step may have.
-const VERBS: [(&str, &[&str]); 7] = [
-    (
-        "call",
-        &[
-            "as",
-            "arguments",
-            "task",
-            "approval",
-            "remote",
-            "process",
-            "scope",
-            "preconditions",
-            "reconcile",
-            "save",
-            "expect",
-        ],
-    ),
-    ("approve", &["as", "expect"]),
-    ("deny", &["as", "expect"]),
-    ("resolve", &["to", "expect"]),
-    ("delegate", &["as", "grant", "save", "expect"]),
+use super::words::*;
+use super::*;
+use crate::solved_policy::{Overrides, plain};
+use crate::trial::approver;
+
+/// The keys of every step that asks something of a process.
+const OF_A_REQUEST: [&str; 4] = ["process", "hold", "at", "expect"];
+
+const OF_A_CALL: &[&str] = &[
+    "as",
+    "arguments",
+    "task",
+    "resource",
+    "approval",
+    "remote",
+    "scope",
+    "preconditions",
+    "reconcile",
+    "raising",
+    "eagerly",
+    "execute",
+    "inside",
+    "save",
+];
+
+/// Each verb that asks something of a process, and the further keys that its step may have.
+const REQUESTS: [(&str, &[&str]); 8] = [
+    ("call", OF_A_CALL),
+    ("resume", &["remote"]),
+    ("approve", &["as", "signed", "through"]),
+    ("deny", &["as", "signed", "through"]),
+    ("resolve", &["to", "attempt"]),
+    ("delegate", &["as", "grant", "save"]),
     ("revoke", &[]),
-    ("advance", &[]),
+    ("check", &[]),
 ];
 
-const OUTCOMES: [(&str, Expected); 15] = [
-    ("committed", Expected::Success),
-    ("ok", Expected::Success),
-    ("refused", Expected::AnyRefusal),
-    ("not_executed", Expected::Problem(Kind::NotExecuted)),
-    ("executor_error", Expected::Problem(Kind::ExecutorError)),
-    ("action_denied", Expected::Problem(Kind::ActionDenied)),
-    ("authority_denied", Expected::Problem(Kind::AuthorityDenied)),
-    ("authority_escalation", Expected::Problem(Kind::AuthorityEscalation)),
-    ("approval_required", Expected::Problem(Kind::ApprovalRequired)),
-    ("approval_mismatch", Expected::Problem(Kind::ApprovalMismatch)),
-    ("duplicate_effect", Expected::Problem(Kind::DuplicateEffect)),
-    ("ambiguous_effect", Expected::Problem(Kind::AmbiguousEffect)),
-    ("identity_error", Expected::Problem(Kind::IdentityError)),
-    ("invalid_argument", Expected::Problem(Kind::InvalidArgument)),
-    ("effect_key_error", Expected::Problem(Kind::EffectKeyError)),
-];
+/// The verbs that stand alone.
+const INTERVENTIONS: [&str; 5] = ["advance", "finish", "kill", "restart", "edit_receipt"];
+
+/// The labels that the steps so far have given.
+#[derive(Default)]
+struct Labels {
+    saved: Vec<String>,
+    held: Vec<String>,
+}
 
 impl Script {
     /// Reads a script. Without a `name`, it is named after its file.
     pub fn read(path: &Path) -> Result<Self, DocumentError> {
-        Source::read(path)?.parse(|root| {
-            let fields = root.fields("a script", &["name", "claim", "now", "steps"])?;
+        Self::parse(&Source::read(path)?, path)
+    }
+
+    pub(crate) fn parse(source: &Source, path: &Path) -> Result<Self, DocumentError> {
+        source.parse(|root| {
+            let keys = ["name", "claim", "now", "judge", "policy", "verify_approvers", "steps"];
+            let fields = root.fields("a script", &keys)?;
             let file = path.file_stem().unwrap_or_default().to_string_lossy();
-            let listed = fields.required("steps")?;
-            let mut labels = Vec::new();
-            let steps = listed.list("`steps`")?.iter().map(|node| step(node, &mut labels));
-            let steps: Vec<_> = steps.collect::<Result<_, _>>()?;
-            if steps.iter().all(|step| matches!(step.operation, Operation::Advance(_))) {
-                return Err(listed
-                    .problem("the script checks nothing")
-                    .hint("add a `call` with an `expect`"));
-            }
             Ok(Self {
                 name: optional(&fields, "name")?.unwrap_or(file.into()),
                 claim: optional(&fields, "claim")?
                     .unwrap_or("Every step ends as the script expects.".into()),
                 path: path.display().to_string(),
-                now: fields.get("now").map(instant).transpose()?,
-                steps,
+                plan: plan(&fields)?,
             })
         })
     }
+}
+
+fn plan(fields: &Fields) -> Result<Plan, Problem> {
+    let judge = chosen(fields, "judge", &JUDGES)?.unwrap_or(Judge::Expectations);
+    let (listed, mut labels) = (fields.required("steps")?, Labels::default());
+    let steps = listed.list("`steps`")?.iter().map(|node| step(node, judge, &mut labels));
+    let steps: Vec<_> = steps.collect::<Result<_, _>>()?;
+    if !steps.iter().any(|step| step.operation.is_request()) {
+        return Err(listed
+            .problem("the script checks nothing")
+            .hint("add a `call` with an `expect`"));
+    }
+    Ok(Plan {
+        now: fields.get("now").map(instant).transpose()?,
+        overrides: fields.get("policy").map(overrides).transpose()?.unwrap_or_default(),
+        verifies_approvers: flag(fields, "verify_approvers")?.unwrap_or(true),
+        judge,
+        steps,
+    })
+}
+
+fn overrides(node: &Node) -> Result<Overrides, Problem> {
+    let fields = node.fields("`policy`", &["actions", "grants"])?;
+    let keys = |node: &Node| node.mapping("an override").map(|_| plain(node));
+    Ok(Overrides {
+        actions: members(&fields, "actions", keys)?,
+        grants: members(&fields, "grants", keys)?,
+    })
+}
+
+fn members(
+    fields: &Fields,
+    name: &str,
+    read: impl Fn(&Node) -> Result<Value, Problem>,
+) -> Result<Map<String, Value>, Problem> {
+    let all = fields.get(name).map_or(Ok(&[][..]), |it| it.mapping(&format!("`{name}`")))?;
+    all.iter().map(|(key, node)| Ok((key.name.to_string(), read(node)?))).collect()
+}
+
+fn flag(fields: &Fields, name: &str) -> Result<Option<bool>, Problem> {
+    fields.get(name).map(|node| node.boolean(&format!("`{name}`"))).transpose()
+}
+
+fn chosen<T: Clone>(
+    fields: &Fields,
+    name: &str,
+    choices: &[(&str, T)],
+) -> Result<Option<T>, Problem> {
+    fields.get(name).map(|node| choice(node, &format!("`{name}`"), choices)).transpose()
+}
+
+/// A number that counts from 1.
+fn ordinal(node: &Node, what: &str) -> Result<u32, Problem> {
+    node.at_least(what, 1)?.try_into().map_err(|_| node.problem(format!("{what} is too large")))
 }
 
 fn optional(fields: &Fields, name: &str) -> Result<Option<String>, Problem> {
@@ -124,96 +174,155 @@ fn principal(node: &Node) -> Result<Who, Problem> {
     Ok(Who { agent, user: optional(&fields, "user")?, claims, ..Who::default() })
 }
 
-fn saved(node: &Node, labels: &[String]) -> Result<String, Problem> {
+/// A label that an earlier step has given under this key.
+fn given(node: &Node, key: &str, labels: &[String]) -> Result<String, Problem> {
     let label = node.non_blank("a label")?;
     if labels.iter().any(|known| known == label) {
         return Ok(label.into());
     }
-    Err(node.problem(format!("no earlier step has `save: {label}`")))
+    Err(node.problem(format!("no earlier step has `{key}: {label}`")))
 }
 
-fn step(node: &Node, labels: &mut Vec<String>) -> Result<ScriptStep, Problem> {
+fn step(node: &Node, judge: Judge, labels: &mut Labels) -> Result<ScriptStep, Problem> {
     let members = node.mapping("a step")?;
-    let found = VERBS.iter().find(|(verb, _)| members.iter().any(|(key, _)| *key.name == **verb));
-    let Some(&(verb, others)) = found else {
-        let verbs = VERBS.map(|(verb, _)| format!("`{verb}`")).join(", ");
+    let requests = REQUESTS.iter().map(|(verb, own)| (*verb, [own, &OF_A_REQUEST[..]].concat()));
+    let verbs = requests.chain(INTERVENTIONS.map(|verb| (verb, Vec::new())));
+    let found = verbs.clone().find(|(verb, _)| members.iter().any(|(key, _)| *key.name == **verb));
+    let Some((verb, others)) = found else {
+        let verbs = verbs.map(|(verb, _)| format!("`{verb}`")).collect::<Vec<_>>().join(", ");
         return Err(node.problem("a step needs a verb").hint(format!("give it one of {verbs}")));
     };
-    let fields = node.fields(&format!("a `{verb}` step"), &[&[verb], others].concat())?;
+    let fields = node.fields(&format!("a `{verb}` step"), &[vec![verb], others].concat())?;
+    if verb == "call" && judge == Judge::Expectations {
+        fields.required("expect")?;
+    }
+    let operation = operation(verb, &fields, labels)?;
+    let step = ScriptStep {
+        line: node.at.line,
+        worker: chosen(&fields, "process", &PROCESSES)?.unwrap_or(Worker::FIRST),
+        hold: hold(&fields, &operation)?,
+        inside: fields.get("inside").map(|it| given(it, "hold", &labels.held)).transpose()?,
+        expect: fields.get("expect").map(expectation).transpose()?,
+        save: optional(&fields, "save")?,
+        operation,
+    };
+    labels.saved.extend(step.save.clone());
+    labels.held.extend(step.hold.iter().map(|(label, _)| label.clone()));
+    Ok(step)
+}
+
+fn operation(verb: &str, fields: &Fields, labels: &Labels) -> Result<Operation, Problem> {
     let (object, by) = (fields.required(verb)?, fields.get("as").map(principal).transpose()?);
-    let name = || object.non_blank(&format!("`{verb}`")).map(String::from);
-    let operation = match verb {
-        "call" => {
-            fields.required("expect")?;
-            Operation::Call(Box::new(call(name()?, by, &fields, labels)?))
-        }
-        "approve" | "deny" => {
-            let by = by.unwrap_or_else(|| approver(1, &[]));
-            Operation::Answer { approval: saved(object, labels)?, grant: verb == "approve", by }
-        }
-        "resolve" => {
-            let states = [("committed", Resolution::Committed), ("failed", Resolution::Failed)];
-            Operation::Resolve {
-                key: name()?,
-                to: choice(fields.required("to")?, "`to`", &states)?,
-            }
-        }
+    let what = format!("`{verb}`");
+    let name = || object.non_blank(&what).map(String::from);
+    Ok(match verb {
+        "call" => Operation::Call(Box::new(call(name()?, by, fields, labels)?)),
+        "resume" => Operation::Resume { continuation: name()?, remote: remote(fields)? },
+        "approve" | "deny" => Operation::Answer(AnswerOperation {
+            approval: given(object, "save", &labels.saved)?,
+            grant: verb == "approve",
+            by: by.unwrap_or_else(|| approver(1, &[])),
+            signed: optional(fields, "signed")?,
+            entry: chosen(fields, "through", &ANSWER_ENTRIES)?.unwrap_or(AnswerEntry::Library),
+        }),
+        "resolve" => Operation::Resolve {
+            key: name()?,
+            to: choice(fields.required("to")?, "`to`", &RESOLUTIONS)?,
+            attempt: fields
+                .get("attempt")
+                .map(|it| ordinal(it, "`attempt`"))
+                .transpose()?
+                .map(Into::into),
+        },
         "delegate" => {
             let (node, by) = (fields.required("grant")?, principal(fields.required("as")?)?);
-            let grant = crate::solved_policy::plain(node);
+            let grant = plain(node);
             Grant::from_json(&grant).map_err(|why| node.problem(why.cause()))?;
-            Operation::Delegate { parent: name()?, grant, by }
+            let name = name()?;
+            let parent =
+                if labels.saved.contains(&name) { Parent::Saved(name) } else { Parent::Root(name) };
+            Operation::Delegate { parent, grant, by }
         }
-        "revoke" => Operation::Revoke(saved(object, labels)?),
+        "revoke" => Operation::Revoke(given(object, "save", &labels.saved)?),
+        "check" => choice(object, &what, &[("chain", Operation::CheckChain)])?,
+        "finish" => Operation::Finish(given(object, "hold", &labels.held)?),
+        "kill" => Operation::Kill(choice(object, &what, &PROCESSES)?),
+        "restart" => choice(object, &what, &[("all", Operation::Restart)])?,
+        "edit_receipt" => Operation::EditReceipt(ordinal(object, &what)?.into()),
         _ => Operation::Advance(duration(object)?),
+    })
+}
+
+fn hold(fields: &Fields, operation: &Operation) -> Result<Option<(String, Place)>, Problem> {
+    let Some(at) = fields.get("at") else {
+        return match (optional(fields, "hold")?, operation.remote()) {
+            (Some(_), None) => Err(fields
+                .required("hold")?
+                .problem("this step never calls the remote, so it cannot be held there")
+                .hint("add `at: { write: 1 }`")),
+            (label, _) => Ok(label.map(|label| (label, Place::REMOTE))),
+        };
     };
-    let save = optional(&fields, "save")?;
-    labels.extend(save.clone());
-    let expect = fields.get("expect").map(expectation).transpose()?.unwrap_or_default();
-    Ok(ScriptStep { line: node.at.line, operation, expect, save })
+    let place = match at.mapping("`at`") {
+        Ok([(key, number)]) => {
+            at.fields("`at`", &WRITES.map(|(word, _)| word))?;
+            let span =
+                WRITES.iter().find(|(word, _)| **word == *key.name).map_or(WRITES[0].1, |it| it.1);
+            Place::Write(span, ordinal(number, "a write's number")? as usize)
+        }
+        _ => Place::Hook(choice(at, "`at`", &HOOKS)?),
+    };
+    Ok(Some((fields.required("hold")?.non_blank("`hold`")?.into(), place)))
+}
+
+fn remote(fields: &Fields) -> Result<Remote, Problem> {
+    let Some(node) = fields.get("remote") else { return Ok(Remote::default()) };
+    if node.mapping("`remote`").is_err() {
+        return choice(node, "`remote`", &REMOTES);
+    }
+    let ways = node.fields("`remote`", &["suspends", "raises"])?;
+    Ok(Remote::Does(match (optional(&ways, "suspends")?, ways.get("raises")) {
+        (Some(continuation), None) => Does::Suspends(continuation),
+        (None, Some(error)) => match serde_json::from_value(error.value()?) {
+            Ok(Failure::NotExecuted) => Does::Declines,
+            other => Does::Raises(other.map_err(|why| error.problem(why.to_string()))?),
+        },
+        _ => return Err(node.problem("`remote` takes one of `suspends` and `raises`")),
+    }))
 }
 
 fn call(
     action: String,
     by: Option<Who>,
     fields: &Fields,
-    labels: &[String],
+    labels: &Labels,
 ) -> Result<CallOperation, Problem> {
-    let remotes = [
-        ("succeeds", Does::Succeeds),
-        ("declines", Does::Declines),
-        ("hangs_up", Does::ActsThenHangsUp),
-        ("times_out", Does::Raises(Failure::Timeout)),
-        ("fails", Does::Raises(Failure::Generic)),
-    ];
-    let workers = [("first", Worker::FIRST), ("second", Worker::SECOND)];
-    let mut arguments = serde_json::Map::new();
-    for (key, value) in
-        fields.get("arguments").map_or(Ok(&[][..]), |it| it.mapping("`arguments`"))?
-    {
-        arguments.insert(key.name.to_string(), value.value()?);
+    let mut providers = Vec::new();
+    for (name, hook) in PROVIDERS {
+        providers.extend(fields.get(name).map(Node::value).transpose()?.map(|it| (hook, Some(it))));
     }
-    let hooks = [
-        ("scope", Hook::Scope),
-        ("preconditions", Hook::Preconditions),
-        ("reconcile", Hook::Reconcile),
-    ];
-    let providers = hooks
-        .into_iter()
-        .filter_map(|(name, hook)| Some(fields.get(name)?.value().map(|it| (hook, it))));
+    for node in fields.get("raising").map_or(Ok(&[][..]), |it| it.list("`raising`"))? {
+        providers.push((choice(node, "`raising`", &PROVIDERS)?, None));
+    }
+    let eagerly = flag(fields, "eagerly")?.unwrap_or_default();
+    if eagerly && providers.iter().all(|(hook, _)| *hook != Hook::Reconcile) {
+        return Err(fields.required("eagerly")?.problem("`eagerly` needs a `reconcile` provider"));
+    }
+    let own = |node: &Node| {
+        let fields = node.fields("`execute`", &["key", "action_id"])?;
+        Ok(OwnNames { key: optional(&fields, "key")?, action_id: optional(&fields, "action_id")? })
+    };
     Ok(CallOperation {
         action,
-        arguments,
+        arguments: members(fields, "arguments", Node::value)?,
         by,
         task: optional(fields, "task")?,
-        approval: fields.get("approval").map(|it| saved(it, labels)).transpose()?,
-        remote: fields
-            .get("remote")
-            .map_or(Ok(Does::Succeeds), |it| choice(it, "`remote`", &remotes))?,
-        worker: fields
-            .get("process")
-            .map_or(Ok(Worker::FIRST), |it| choice(it, "`process`", &workers))?,
-        providers: providers.collect::<Result<_, _>>()?,
+        resource: optional(fields, "resource")?,
+        approval: fields.get("approval").map(|it| given(it, "save", &labels.saved)).transpose()?,
+        remote: remote(fields)?,
+        providers,
+        reconciles_eagerly: eagerly,
+        own: fields.get("execute").map(own).transpose()?,
     })
 }
 

@@ -5,6 +5,7 @@
 
 mod attempt;
 mod audit;
+mod containment;
 mod expectations;
 mod faults;
 mod outages;
@@ -28,8 +29,8 @@ pub use attempt::{Attempt, call, who};
 pub use expectations::Expectations;
 pub use outages::Outage;
 pub use outcome::{Outcome, Refusal};
-pub use steps::{resolution, resumption};
-pub use terms::from_templates;
+pub use steps::{OPERATOR, resolution, resumption};
+pub use terms::{Circumstances, Delegation, from_templates};
 pub use voice::{Voice, approver, entitled, no, yes};
 
 use rivals::has_rival;
@@ -184,7 +185,7 @@ impl<'a> Trial<'a> {
         self.set_clock_if_injected(self.start)
     }
 
-    fn with_terms(&self, step: impl Into<Step>) -> Step {
+    pub fn with_terms(&self, step: impl Into<Step>) -> Step {
         let step = step.into();
         Step { terms: terms::of(&step, self.policy.loaded(), self.sandbox), ..step }
     }

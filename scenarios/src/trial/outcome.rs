@@ -96,7 +96,7 @@ impl<'t, 'a> Outcome<'t, 'a> {
         self.problem()?.reason.as_deref()
     }
 
-    pub(super) fn requested_approval(&self) -> Option<String> {
+    pub fn requested_approval(&self) -> Option<String> {
         let problem = self.problem()?;
         // A refusal of an approval that was presented may well name it too.
         problem.approval.clone().filter(|_| problem.kind != Kind::ApprovalMismatch)

@@ -12,7 +12,7 @@ use crate::not_passed::{Checked, Level, NotPassed};
 use crate::solved_policy::SolvedPolicy;
 use crate::solver::Case;
 
-const OPERATOR: &str = "ctrlrun-verify-operator";
+pub const OPERATOR: &str = "ctrlrun-verify-operator";
 
 pub fn resolution(key: &str, to: Resolution) -> Step {
     Step::new(Op::Resolve { effect_key: key.into(), to, by: OPERATOR.into(), attempt: None })

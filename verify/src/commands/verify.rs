@@ -1,13 +1,14 @@
 //! `ctrlrun verify`: grades a deployment on a policy.
 
 use std::ffi::OsString;
+use std::fs;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ctrlrun_model::internal::Check;
+use ctrlrun_model::internal::{Check, Rule};
 use ctrlrun_reports::{Report, Selection};
-use ctrlrun_scenarios::{Deployment, Documents, KnownFailures, Options, Script};
+use ctrlrun_scenarios::{Deployment, Documents, KnownFailures, Options, Progress, Script};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::{Failure, Outcome};
@@ -43,6 +44,12 @@ pub struct Args {
     /// Generate this many histories, and play the scenarios that take long
     #[arg(long, value_name = "N")]
     explore: Option<NonZero<u64>>,
+    /// Generate other histories than the usual ones [default: 1]
+    #[arg(long, value_name = "S", requires = "explore")]
+    seed: Option<u64>,
+    /// Save each failing history there, shrunk, as a script for --script
+    #[arg(long, value_name = "DIR", requires = "explore")]
+    counterexamples: Option<PathBuf>,
     /// Play at most this many scenarios at once; each has its own drivers and connections
     #[arg(long, value_name = "N")]
     jobs: Option<NonZero<usize>>,
@@ -73,7 +80,8 @@ pub fn run(args: Args) -> Outcome {
         Some(path) => Documents::read(path, args.authority.as_deref())?,
         None => Documents::example(),
     };
-    let ids: Vec<_> = ctrlrun_scenarios::catalogue().map(|scenario| scenario.id).collect();
+    let scenarios = || ctrlrun_scenarios::catalogue().map(|scenario| scenario.id);
+    let ids: Vec<_> = scenarios().chain(Rule::ALL.iter().map(|rule| rule.id())).collect();
     let mut options = args.options(path.as_deref())?;
     let checks = Check::ALL.iter().map(|check| check.id);
     options
@@ -82,19 +90,31 @@ pub fn run(args: Args) -> Outcome {
         .map_err(|error| Failure::usage(format!("--only: {error}")))?;
     let inputs = path.iter().chain(&args.authority).chain(&args.script).chain(&args.known_failures);
     args.report.check(&inputs.map(PathBuf::as_path).collect::<Vec<_>>(), &ids)?;
+    if let Some(folder) = &args.counterexamples {
+        let probed = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+        probed.map_err(|error| Failure::unwritable(folder, &error))?;
+    }
 
     let interrupt = interrupt::watch()?;
     options.interrupted = interrupt.flag().clone();
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")
         .map_err(Failure::internal)?;
-    let bar = ProgressBar::new((ids.len() + args.script.len()) as u64).with_style(style);
-    let report = ctrlrun_scenarios::verify(&documents, &options, &|result| {
-        bar.set_message(ctrlrun_reports::visible(&result.id).to_string());
-        bar.inc(1);
+    let named = (scenarios().count() + args.script.len()) as u64;
+    let bar = ProgressBar::new(named.saturating_add(args.explore.map_or(0, NonZero::get)))
+        .with_style(style);
+    let graded = ctrlrun_scenarios::grade(&documents, &options, &|progress| {
+        let (message, done) = match progress {
+            Progress::Played(result) => (ctrlrun_reports::visible(&result.id).to_string(), 1),
+            Progress::Explored => ("exploring".into(), 1),
+            Progress::Shrinking(rule) => (format!("shrinking {rule}"), 0),
+        };
+        bar.set_message(message);
+        bar.inc(done);
     });
     bar.finish_and_clear();
-    let report = interrupt.unless_raised(report.map_err(Failure::usage))?;
-    args.report.emit(if args.safety_only { Report::Safety(report) } else { report.into() })
+    let (report, exploration) = interrupt.unless_raised(graded.map_err(Failure::usage))?;
+    let report = if args.safety_only { Report::Safety(report) } else { report.into() };
+    args.report.emit(exploration.into_iter().fold(report, Report::explored))
 }
 
 impl Args {
@@ -122,6 +142,8 @@ impl Args {
         }
         (options.policy_only, options.safety_only) = (self.policy_only, self.safety_only);
         (options.explore, options.jobs) = (self.explore, self.jobs);
+        options.seed = self.seed.unwrap_or(options.seed);
+        options.counterexamples = self.counterexamples.clone();
         options.drain =
             self.drain.map_or(options.drain, |seconds| Duration::from_secs(seconds.into()));
         options.patience = Duration::from_secs(self.driver_timeout.into());
@@ -133,7 +155,6 @@ impl Args {
             ("--store-url", options.postgres.clone()),
             ("--driver", self.driver.as_ref().map(|command| command.display().to_string())),
             ("--python", text(&self.python)),
-            ("--explore", self.explore.map(|histories| histories.to_string())),
             ("--drain", self.drain.map(|seconds| seconds.to_string())),
         ] {
             options.rerun.extend(value.into_iter().flat_map(|value| [flag.into(), value]));

@@ -1,0 +1,116 @@
+//! Delegations under the main case's grant: narrower ones, wider ones, and their revocation.
+
+use ctrlrun_kernel::Grant;
+use ctrlrun_kernel::internal::authority::COUNT;
+use ctrlrun_model::internal::protocol::{Capability, Who};
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::aims::Feature::*;
+use super::calls::STRANGER;
+use super::draft::Draft;
+use crate::script::{CallOperation, Operation, Parent, ScriptStep};
+use crate::solved_policy::remove;
+use crate::trial::{Delegation, YEAR, who};
+
+const DELEGATES: usize = 4;
+/// Shorter than a lease, between that and an approval's life, and longer than both.
+const LIVES_IN_MINUTES: [i64; 3] = [3, 10, 120];
+
+/// The agent that a delegation names, acting for the same user as this caller.
+fn delegate(delegation: &Delegation, caller: &Who) -> Who {
+    let agent = delegation.grant.subject.agent.as_ref().map(ToString::to_string);
+    Who { agent: agent.unwrap_or_default(), ..caller.clone() }
+}
+
+/// A pattern that matches this text alone, if one can be written.
+fn literal(text: &Option<String>) -> Option<Value> {
+    text.as_ref()
+        .filter(|it| !it.contains(['*', '?', '[', ']']) && !it.contains("::"))
+        .map(|it| json!([it]))
+}
+
+impl Draft<'_> {
+    pub fn hand_to_delegate(&mut self, call: &mut CallOperation) {
+        let chosen = self.dice.pick(&self.forecast.delegations).filter(|_| self.dice.chance(70));
+        if let Some((delegation, caller)) = chosen.zip(call.by.as_ref()) {
+            call.by = Some(delegate(delegation, caller));
+        }
+    }
+
+    pub fn delegate(&mut self) -> Option<ScriptStep> {
+        let (root_id, owner) = (self.case.grant_id.clone()?, who(&self.case.proposal.principal));
+        let root =
+            self.forecast.circumstances().grant(&root_id).filter(|it| it.delegable)?.to_json();
+        let made = self.forecast.delegations.len();
+        let below = self.dice.pick(&self.forecast.delegations).filter(|_| self.dice.chance(60));
+        let (parent, mut by, mut grant) = match below {
+            Some(it) => (Parent::Saved(it.id.clone()), delegate(it, &owner), it.grant.to_json()),
+            None => (Parent::Root(root_id), owner.clone(), root.clone()),
+        };
+        let number = if self.dice.chance(85) { made % DELEGATES } else { self.dice.below(made) };
+        grant["subject"] = json!({"agent": format!("ctrlrun-verify-helper-{}", number + 1)});
+        if let Some(user) = &owner.user {
+            grant["subject"]["user"] = json!(user);
+        }
+        match self.dice.below(if made == 0 { 16 } else { 8 }) {
+            0 | 1 => self.widen(&mut grant, &root),
+            2 if self.dice.chance(50) => by.agent = STRANGER.into(),
+            _ => self.narrow(&mut grant),
+        }
+        Grant::from_json(&grant).ok()?;
+        let save = Some(self.label("delegation"));
+        Some(ScriptStep { save, ..Operation::Delegate { parent, grant, by }.into() })
+    }
+
+    fn narrow(&mut self, grant: &mut Value) {
+        let life = self.dice.pick(LIVES_IN_MINUTES).filter(|_| self.uses(Clock, 45));
+        if let Some(end) =
+            life.and_then(|it| self.forecast.now.checked_add(SignedDuration::from_mins(it)).ok())
+        {
+            grant["expires_at"] = json!(end);
+        }
+        if self.case.effect_key.is_some() && self.uses(Budgets, 45) {
+            let own =
+                json!({"metric": COUNT, "limit": 1 + self.dice.below(2), "window": "PT7200S"});
+            let inherited = grant["budgets"].as_array().into_iter().flatten().cloned();
+            grant["budgets"] = inherited.chain([own]).collect();
+        }
+        let task = self.case.proposal.task.clone().filter(|_| self.subject.can(Capability::Tasks));
+        if let Some(task) = literal(&task).filter(|_| self.dice.chance(35)) {
+            grant["tasks"] = task;
+        }
+        if let Some(resource) = literal(&self.case.resource).filter(|_| self.dice.chance(15)) {
+            grant["resources"] = resource;
+        }
+        if self.dice.chance(12) {
+            grant["delegable"] = false.into();
+        }
+    }
+
+    /// Beyond its parent in one way, and where possible still within the root.
+    fn widen(&mut self, grant: &mut Value, root: &Value) {
+        let is_graded = |key: &&str| match *key {
+            "tasks" => self.subject.can(Capability::Tasks),
+            "budgets" => self.subject.can(Capability::Budgets),
+            _ => true,
+        };
+        let keys = ["expires_at", "budgets", "tasks", "resources"].into_iter().filter(is_graded);
+        let weighed = keys.map(|key| (if grant[key] == root[key] { 1 } else { 6 }, key));
+        let Some(key) = self.dice.weighted(weighed.filter(|it| !grant[it.1].is_null())) else {
+            return;
+        };
+        let end = grant[key].as_str().and_then(|it| it.parse::<jiff::Timestamp>().ok());
+        match end.and_then(|it| it.checked_add(YEAR).ok()) {
+            _ if grant[key] != root[key] && !root[key].is_null() => grant[key] = root[key].clone(),
+            Some(later) => grant[key] = json!(later),
+            None => remove(grant, key),
+        }
+    }
+
+    pub fn revoke(&mut self) -> Option<ScriptStep> {
+        let all = self.forecast.delegations.iter().map(|it| &it.id);
+        let weighed = all.map(|id| (if self.forecast.state.is_revoked(id) { 1 } else { 5 }, id));
+        Some(Operation::Revoke(self.dice.weighted(weighed)?.clone()).into())
+    }
+}

@@ -1,0 +1,121 @@
+//! The generator: seeded histories on a policy, made of the steps that a subject declares.
+
+mod aims;
+mod approvals;
+mod calls;
+mod delegations;
+mod dice;
+mod draft;
+mod forecast;
+mod limits;
+mod novelty;
+mod repertoire;
+
+use ctrlrun_harness::internal::Shared;
+use ctrlrun_kernel::Decision;
+use ctrlrun_model::internal::Worker;
+use ctrlrun_model::internal::protocol::Capability;
+use ctrlrun_reports::GuaranteeId;
+use jiff::Timestamp;
+
+use super::policies::Policies;
+use crate::not_passed::Checked;
+use crate::script::{Judge, Plan};
+use aims::{AIMS, Aim, Feature, Features};
+use dice::Dice;
+use draft::Draft;
+pub use draft::PROCESSES;
+use forecast::Forecast;
+use novelty::Novelty;
+use repertoire::Repertoire;
+
+/// How many histories are drafted for each that is played, which is the one with the most that is new.
+const DRAFTS: usize = 2;
+
+pub struct Generator<'a> {
+    policies: &'a Policies,
+    subject: &'a Shared,
+    repertoire: Repertoire<'a>,
+    available: Features,
+    /// With the places of the cases that fit each.
+    aims: Vec<(&'static Aim, Vec<usize>)>,
+    dice: Dice,
+    novelty: Novelty,
+    made: usize,
+}
+
+impl<'a> Generator<'a> {
+    /// Aims in turn at each wanted guarantee that the policy and the subject give it the means to try.
+    pub fn new(
+        policies: &'a Policies,
+        subject: &'a Shared,
+        can_race: bool,
+        is_wanted: impl Fn(GuaranteeId) -> bool,
+        seed: u64,
+    ) -> Self {
+        let repertoire = Repertoire::new(&policies.own, subject);
+        let fitting = |aim: &'static Aim| {
+            let cases = repertoire.cases.iter().enumerate();
+            let cases = cases.filter(|(_, case)| (aim.fits)(case, policies.own.grant(case)));
+            (aim, cases.map(|(at, _)| at).collect::<Vec<_>>())
+        };
+        let aims = AIMS.iter().filter(|aim| is_wanted(aim.guarantee) && aim.suits(subject));
+        Self {
+            policies,
+            subject,
+            aims: aims.map(fitting).filter(|(_, cases)| !cases.is_empty()).collect(),
+            repertoire,
+            available: Features::of(subject, can_race),
+            dice: Dice::new(seed),
+            novelty: Novelty::default(),
+            made: 0,
+        }
+    }
+
+    pub fn guarantees(&self) -> Vec<GuaranteeId> {
+        self.aims.iter().map(|(aim, _)| aim.guarantee).collect()
+    }
+
+    /// None if it has nothing to aim at.
+    pub fn next(&mut self) -> Option<Checked<Plan>> {
+        let aim = self.made.checked_rem(self.aims.len())?;
+        self.made += 1;
+        let drafts: Checked<Vec<_>> = (0..DRAFTS).map(|_| self.draft(aim)).collect();
+        let newest = drafts.map(|all| all.into_iter().max_by_key(|it| self.novelty.of(&it.1)));
+        Some(newest.transpose()?.map(|(plan, trail)| {
+            self.novelty.record(&trail);
+            plan
+        }))
+    }
+
+    fn draft(&mut self, aim: usize) -> Checked<(Plan, Vec<(u64, Worker)>)> {
+        let Self { policies, subject, repertoire, dice, .. } = self;
+        let (aim, fitting) = &self.aims[aim];
+        let features = aim.features(self.available, dice);
+        let weighed = |at: &usize| {
+            let (case, grant) = (repertoire.cases[*at], policies.own.grant(repertoire.cases[*at]));
+            let is_direct = case.decision == Decision::Allow && !features.has(Feature::Answers);
+            let is_delegable =
+                features.has(Feature::Delegations) && grant.is_some_and(|it| it.delegable);
+            let assets = [is_direct, is_delegable, case.effect_key.is_some()];
+            (1 << assets.into_iter().filter(|it| *it).count(), *at)
+        };
+        let main = dice.weighted(fitting.iter().map(weighed)).unwrap_or_default();
+        let case = repertoire.cases[main];
+        let overrides = limits::lowered(&policies.own, case, features, dice);
+        let policy = policies.with(&overrides)?;
+
+        let is_plain =
+            case.roles.is_empty() && case.approvals_required == 1 && overrides.actions.is_empty();
+        let may_trust = is_plain && aim.guarantee != GuaranteeId::G18;
+        let verifies_approvers =
+            subject.can(Capability::Approvers) && !(may_trust && dice.chance(30));
+        let now = (!subject.can(Capability::RealClock)).then_some(case.now);
+        let forecast =
+            Forecast::new(&policy, subject, now.unwrap_or_else(Timestamp::now), verifies_approvers);
+        let draft =
+            Draft::new(repertoire, main, subject, features, forecast, verifies_approvers, dice);
+        let (steps, trail) = draft.complete();
+        Ok((Plan { now, overrides, verifies_approvers, judge: Judge::Model, steps }, trail))
+    }
+}

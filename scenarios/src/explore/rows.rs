@@ -1,0 +1,120 @@
+//! The rules' verdicts, as rows of their guarantees.
+
+use std::fs;
+use std::path::PathBuf;
+
+use ctrlrun_model::internal::{Rule, timeline};
+use ctrlrun_reports::{Counterexample, GuaranteeId, ScenarioResult, Selector, Status};
+
+use super::examples::Example;
+use super::tally::{Broken, Tally};
+use crate::options::{Options, RunError};
+use crate::recording::Rows;
+
+pub fn row(rule: Rule, status: Status, reason: Option<String>) -> ScenarioResult {
+    let mut result = ScenarioResult::new(rule.id(), rule.claim(), status);
+    result.reason = reason;
+    result
+}
+
+/// Whether `--only` spells it out, alone or with a star. It then gets a row whatever happens.
+pub fn is_named(rule: Rule, options: &Options) -> bool {
+    let mut selectors = options.only.selectors().iter();
+    selectors.any(|it| matches!(it, Selector::Scenario(..)) && it.matches(rule.id()))
+}
+
+/// A rule that was left out fails its guarantee only as a safety check does.
+pub fn is_reported(rule: Rule, broken: &Broken, options: &Options) -> bool {
+    options.only.includes(rule.id()) || broken.is_unsafe
+}
+
+/// The row of a rule that no history broke, if it has one.
+pub fn unbroken(
+    rule: Rule,
+    tally: &Tally,
+    aimed_at: &[GuaranteeId],
+    options: &Options,
+) -> Option<ScenarioResult> {
+    let is_due = options.only.includes(rule.id()) && aimed_at.contains(&rule.guarantee());
+    let (status, reason) = match &tally.error {
+        Some((number, why)) if is_due => {
+            (Status::Error, Some(format!("in history {number}: {why}")))
+        }
+        _ if is_due && tally.coverage.exercises(rule) => (Status::Pass, None),
+        _ if is_named(rule, options) => {
+            (Status::NotApplicable, Some("no history put it to the test".into()))
+        }
+        _ => return None,
+    };
+    Some(row(rule, status, reason))
+}
+
+/// What is to be said of the exploration as a whole.
+pub fn notes(tally: &Tally, options: &Options) -> Vec<String> {
+    let left_out = tally.broken.iter().filter(|(rule, it)| !is_reported(**rule, it, options));
+    let left_out = left_out.map(|(rule, Broken { histories, .. })| {
+        format!("{histories} of the histories broke {}, which was not selected, and the model judged those no further", rule.id())
+    });
+    tally.notes.iter().cloned().chain(left_out).collect()
+}
+
+/// Writes a rule's examples to the folder for counterexamples, if there is one.
+pub fn save(rule: Rule, examples: &[Example], options: &Options) -> Result<Vec<PathBuf>, RunError> {
+    let Some(folder) = &options.counterexamples else { return Ok(Vec::new()) };
+    let name = rule.id().replace("/explored/", "-");
+    let write = |(example, number): (&Example, usize)| {
+        let path = folder.join(format!("{name}-{number}.yaml"));
+        match fs::write(&path, &example.text) {
+            Ok(()) => Ok(path),
+            Err(error) => Err(RunError::Unsaved(path, error)),
+        }
+    };
+    examples.iter().zip(1..).map(write).collect()
+}
+
+pub fn failed(
+    rule: Rule,
+    broken: &Broken,
+    shortest: Option<&Example>,
+    saved: Option<&PathBuf>,
+    options: &Options,
+) -> ScenarioResult {
+    let mut result = row(rule, Status::Fail, None);
+    let Some((number, (_, first))) = broken.failures.first_key_value() else { return result };
+    let judged = shortest.map_or(first, |it| &it.judged);
+    let Some(breach) = judged.breach(rule) else { return result };
+    let again = match saved {
+        Some(path) => vec!["--script".into(), path.display().to_string()],
+        None => explore_again(*number, options),
+    };
+    let Rows { receipts, events, effects } = judged.rows.clone();
+    result.reason = Some(format!("expected: {}", breach.expected));
+    result.counterexample = Some(Counterexample {
+        expected: breach.expected.clone(),
+        observed: breach.observed.clone(),
+        steps: timeline(&judged.history, Some(breach.step)),
+        receipts,
+        events,
+        effects,
+        rerun: shlex::try_join(options.rerun.iter().chain(&again).map(String::as_str))
+            .unwrap_or_default(),
+    });
+    result
+        .notes
+        .push(format!("{} of the histories broke it, first number {number}", broken.histories));
+    if shortest.is_none() {
+        result.notes.push(
+            "it did not fail again in new processes, so it is shown whole, and not saved".into(),
+        );
+    }
+    result
+}
+
+/// The histories depend on what they are aimed at, so the selection stays as it was.
+fn explore_again(histories: u64, options: &Options) -> Vec<String> {
+    let only: Vec<_> = options.only.selectors().iter().map(ToString::to_string).collect();
+    let only = (!only.is_empty()).then(|| ["--only".into(), only.join(",")]);
+    let extent =
+        ["--explore".into(), histories.to_string(), "--seed".into(), options.seed.to_string()];
+    extent.into_iter().chain(only.into_iter().flatten()).collect()
+}

@@ -1,0 +1,97 @@
+//! What the model, the safety checks and the auditor make of a script's history.
+
+use ctrlrun_harness::internal::APPROVAL_TTL;
+use ctrlrun_model::internal::protocol::Capability;
+use ctrlrun_model::internal::{
+    Breach, Check, Coverage, Event, Judgement, Rule, Setup, StepId, Violation, fit, judge,
+};
+use jiff::SignedDuration;
+
+use crate::not_passed::{Checked, Level};
+use crate::trial::Trial;
+
+#[derive(Clone, Default)]
+pub struct Findings {
+    pub coverage: Coverage,
+    /// At most one for a rule.
+    pub breaches: Vec<Breach>,
+    /// The rules whose safety checks are broken too.
+    pub unsafe_under: Vec<Rule>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audit {
+    Wanted,
+    Skipped,
+}
+
+pub fn setup(can: impl Fn(Capability) -> bool, verifies_approvers: bool) -> Setup {
+    // A real clock goes on while a request is served, which may take as long as the grader waits.
+    let clock_error = SignedDuration::from_secs(if can(Capability::RealClock) { 60 } else { 0 });
+    let has_tokens = can(Capability::Tokens);
+    Setup { approval_ttl: APPROVAL_TTL, verifies_approvers, has_tokens, clock_error }
+}
+
+impl Findings {
+    /// Of a trial in which no step is in flight.
+    pub fn of(t: &mut Trial, audit: Audit) -> Checked<Self> {
+        let (history, level) = (t.sandbox.history(), t.expectations.level);
+        let setup = setup(|it| t.can(it), t.sandbox.settings().verifies_approvers);
+        let fit = fit(&history.events, &setup);
+        let mut found = Self { coverage: fit.coverage, breaches: fit.breaches, ..Self::default() };
+        if fit.gave_up {
+            found.notes.push(
+                "too many steps overlapped for the model to judge a history to its end".into(),
+            );
+        }
+        if level == Level::Safety {
+            let differences = found.breaches.drain(..).take(1);
+            found.notes.extend(
+                differences.map(|it| format!("expected {}, but: {}", it.expected, it.observed)),
+            );
+        }
+        judge(history)
+            .into_iter()
+            .for_each(|(check, judgement)| found.take_in(check, judgement, level));
+
+        let is_edited = history.events.iter().any(|event| matches!(event, Event::StoreEdited(_)));
+        let step = history.steps().next_back().map_or(StepId(0), |asked| asked.id);
+        let is_due = audit == Audit::Wanted && level == Level::Conformance && !is_edited;
+        if is_due
+            && found.breaches.is_empty()
+            && let Some(report) = t.audit()?
+        {
+            found.coverage = found.coverage | Rule::Audit;
+            found.breaches.extend(report.findings.first().map(|finding| Breach {
+                rule: Rule::Audit,
+                step,
+                expected: "the auditor finds no violation".into(),
+                observed: format!("{} {}: {}", finding.guarantee, finding.rule, finding.sentence),
+            }));
+        }
+        Ok(found)
+    }
+
+    fn take_in(&mut self, check: &Check, judgement: Judgement, level: Level) {
+        let is_its = |rule: &&Rule| rule.safety_check().is_some_and(|own| own.id == check.id);
+        let Some(&rule) = Rule::ALL.iter().find(is_its) else { return };
+        match judgement {
+            // The model knows better whether a call was ever in the rule's way, but not what ran.
+            Judgement::Held if level == Level::Safety || rule == Rule::Arguments => {
+                self.coverage = self.coverage | rule;
+            }
+            Judgement::Broken(Violation { step, expected, observed }) => {
+                self.unsafe_under.push(rule);
+                // The model names the cause more exactly, and what follows from it is no news.
+                let is_explained =
+                    |it: &Breach| it.rule.guarantee() == rule.guarantee() && it.step <= step;
+                let is_new = rule == Rule::Arguments || !self.breaches.iter().any(is_explained);
+                if is_new && self.breaches.iter().all(|it| it.rule != rule) {
+                    self.breaches.push(Breach { rule, step, expected, observed });
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Writing a generated history as a script.
+
+use ctrlrun_model::internal::protocol::{AnswerEntry, Who};
+use ctrlrun_model::internal::{Does, Worker};
+use serde_json::{Value, json};
+
+use super::words::*;
+use super::{CallOperation, Operation, Parent, Place, Plan, Remote, ScriptStep};
+use crate::solved_policy::as_yaml;
+
+/// The keys of a mapping, in the order in which they read best. A null one is left out.
+type Keys = Vec<(&'static str, Value)>;
+
+impl Plan {
+    /// Expectations are left out: a generated history has none.
+    pub fn text(&self, claim: &str) -> String {
+        let head = vec![
+            ("claim", json!(claim)),
+            ("judge", json!(word(&JUDGES, &self.judge))),
+            ("now", json!(self.now)),
+            ("policy", json!(Some(&self.overrides).filter(|it| **it != Default::default()))),
+            ("verify_approvers", json!((!self.verifies_approvers).then_some(false))),
+        ];
+        let steps = self.steps.iter().map(|it| format!("  - {}\n", lines(step(it)).join("\n    ")));
+        format!("{}\nsteps:\n{}", lines(head).join("\n"), steps.collect::<String>())
+    }
+}
+
+fn lines(keys: Keys) -> Vec<String> {
+    let given = keys.into_iter().filter(|(_, value)| !value.is_null());
+    given.map(|(key, value)| format!("{key}: {}", as_yaml(&value))).collect()
+}
+
+fn step(step: &ScriptStep) -> Keys {
+    let mut keys = match &step.operation {
+        Operation::Call(it) => call(it),
+        Operation::Resume { continuation, .. } => vec![("resume", json!(continuation))],
+        Operation::Answer(it) => vec![
+            (if it.grant { "approve" } else { "deny" }, json!(it.approval)),
+            ("as", principal(&it.by)),
+            ("signed", json!(it.signed)),
+            ("through", unless(it.entry == AnswerEntry::Library, word(&ANSWER_ENTRIES, &it.entry))),
+        ],
+        Operation::Resolve { key, to, attempt } => {
+            vec![
+                ("resolve", json!(key)),
+                ("to", json!(word(&RESOLUTIONS, to))),
+                ("attempt", json!(attempt)),
+            ]
+        }
+        Operation::Delegate { parent: Parent::Root(parent) | Parent::Saved(parent), grant, by } => {
+            vec![("delegate", json!(parent)), ("as", principal(by)), ("grant", grant.clone())]
+        }
+        Operation::Revoke(label) => vec![("revoke", json!(label))],
+        Operation::CheckChain => vec![("check", json!("chain"))],
+        Operation::Advance(by) => vec![("advance", json!(format!("{by:#}").replace('µ', "u")))],
+        Operation::Finish(label) => vec![("finish", json!(label))],
+        Operation::Kill(worker) => vec![("kill", json!(word(&PROCESSES, worker)))],
+        Operation::Restart => vec![("restart", json!("all"))],
+        Operation::EditReceipt(number) => vec![("edit_receipt", json!(number))],
+    };
+    let at = match step.place() {
+        Some(Place::Write(span, number)) => {
+            json!({word(&WRITES, &span).unwrap_or_default(): number})
+        }
+        Some(place @ Place::Hook(hook)) => unless(place == Place::REMOTE, word(&HOOKS, &hook)),
+        None => Value::Null,
+    };
+    keys.extend([
+        ("remote", step.operation.remote().map_or(Value::Null, remote)),
+        ("process", unless(step.worker == Worker::FIRST, word(&PROCESSES, &step.worker))),
+        ("inside", json!(step.inside)),
+        ("hold", json!(step.hold.as_ref().map(|(label, _)| label))),
+        ("at", at),
+        ("save", json!(step.save)),
+    ]);
+    keys
+}
+
+fn unless(is_default: bool, value: impl Into<Value>) -> Value {
+    if is_default { Value::Null } else { value.into() }
+}
+
+fn call(call: &CallOperation) -> Keys {
+    let mut keys = vec![
+        ("call", json!(call.action)),
+        ("as", call.by.as_ref().map_or(Value::Null, principal)),
+        ("arguments", unless(call.arguments.is_empty(), call.arguments.clone())),
+        ("task", json!(call.task)),
+        ("resource", json!(call.resource)),
+        ("approval", json!(call.approval)),
+    ];
+    let mut raising = Vec::new();
+    for (hook, answer) in &call.providers {
+        let name = word(&PROVIDERS, hook).unwrap_or_default();
+        match answer {
+            Some(answer) => keys.push((name, answer.clone())),
+            None => raising.push(name),
+        }
+    }
+    let own = call
+        .own
+        .as_ref()
+        .map(|own| given([("key", json!(own.key)), ("action_id", json!(own.action_id))]));
+    keys.extend([
+        ("raising", unless(raising.is_empty(), raising)),
+        ("eagerly", unless(!call.reconciles_eagerly, true)),
+        ("execute", own.into()),
+    ]);
+    keys
+}
+
+fn given(keys: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
+    keys.into_iter().filter(|(_, value)| !value.is_null()).collect()
+}
+
+fn principal(who: &Who) -> Value {
+    let roles = who.claims.get("roles").cloned().unwrap_or_default();
+    given([("agent", json!(who.agent)), ("user", json!(who.user)), ("roles", roles)])
+}
+
+fn remote(remote: &Remote) -> Value {
+    match (word(&REMOTES, remote), remote) {
+        (None, Remote::Does(Does::Suspends(continuation))) => json!({"suspends": continuation}),
+        (None, Remote::Does(Does::Raises(failure))) => json!({"raises": failure}),
+        (word, _) => unless(*remote == Remote::default(), word),
+    }
+}
