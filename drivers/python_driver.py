@@ -522,8 +522,19 @@ class Driver:
             raise ctrlrun.ApprovalMismatch(error["message"], reason="refused_at_console")
 
     def op_resolve(self, resolve: Json) -> None:
-        state = ctrlrun.EffectState(resolve["to"])
-        self.store.resolve_effect(resolve["effect_key"], state, resolve["by"])
+        # The package's `resolve` command does both of these.
+        key, state, by = resolve["effect_key"], ctrlrun.EffectState(resolve["to"]), resolve["by"]
+        record = self.store.resolve_effect(key, state, by)
+        receipt = module("receipt")
+        self.store.append_event(
+            receipt.Event(
+                type=receipt.EventType.EFFECT_RESOLVED,
+                action_id=record.action_id,
+                ts=self.clock(),
+                data={"state": str(record.state), "resolver": by, "resolved_by": "human"},
+                effect_key=key,
+            )
+        )
 
     def op_delegate(self, delegate: Json) -> Json:
         text = json.dumps(delegate["grant"], ensure_ascii=False)

@@ -62,8 +62,10 @@ pub fn breaches(allowed: &Allowed, it: &Observed) -> Vec<Breach> {
     let refusal = |barrier: &Barrier| format!("a refusal, since {}", barrier.why());
     let problem = if let Seen::Reply(Err(problem)) = it.seen { Some(&**problem) } else { None };
     let is_through = matches!(it.seen, Seen::Ran) || (!is_call && problem.is_none());
+    // Authority is checked first, so its refusal shows nothing of how the rest would have been treated.
+    let is_cut_short = is_call && problem.is_some_and(|it| it.kind == Kind::AuthorityDenied);
     let mut found = Vec::new();
-    for barrier in &allowed.barriers {
+    for barrier in allowed.barriers.iter().filter(|_| !is_cut_short) {
         let rules = barrier.rules().iter().map(|it| if is_through { *it } else { it.refusals() });
         found.extend(rules.map(|rule| breach(rule, refusal(barrier))));
     }
@@ -75,8 +77,13 @@ pub fn breaches(allowed: &Allowed, it: &Observed) -> Vec<Breach> {
             }
         };
         let invoked = problem.filter(|_| is_call).and_then(|it: &Problem| invoked_by(it));
+        let invoked = match (invoked, it.operation.act) {
+            (Some(Rule::TaskRefusals), Act::Wake { .. }) => Some(Rule::WaitingTask),
+            _ => invoked,
+        };
         let unexplained = (is_call && invoked.is_none() && found.is_empty()).then_some(Rule::Runs);
-        let duties = allowed.duties.iter().copied().filter(|_| allowed.barriers.is_empty());
+        let duties =
+            allowed.duties.iter().copied().filter(|_| allowed.barriers.is_empty() && !is_cut_short);
         let rules = invoked.into_iter().chain(unexplained).chain(duties);
         found.extend(rules.map(|rule| breach(rule, expected.clone())));
     }

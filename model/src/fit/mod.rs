@@ -69,10 +69,10 @@ pub fn fit(events: &[Event], setup: &Setup) -> Fit {
     }
     fit.coverage = search.courses[0].coverage;
     if setup.has_tokens {
-        let (is_exercised, breach) = tokens::check(events);
-        fit.coverage = if is_exercised { fit.coverage | Rule::Tokens } else { fit.coverage };
+        let (coverage, breaches) = tokens::check(events);
+        fit.coverage = fit.coverage | coverage;
         let first = fit.breaches.first().map_or(StepId(u64::MAX), |it| it.step);
-        fit.breaches.extend(breach.filter(|it| it.step < first));
+        fit.breaches.extend(breaches.into_iter().filter(|it| it.step < first));
     }
     fit
 }

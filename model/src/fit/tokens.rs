@@ -2,18 +2,24 @@
 
 use super::Breach;
 use crate::history::Event;
-use crate::machine::Rule;
+use crate::machine::{Coverage, Rule};
 use crate::safety::{Execution, Log};
 
-/// Whether any attempt had a key, and the first token that is wrong.
-pub fn check(events: &[Event]) -> (bool, Option<Breach>) {
+/// The rules that were put to the test, and the first token that is wrong under each.
+pub fn check(events: &[Event]) -> (Coverage, Vec<Breach>) {
     let executions = Log::of(events).executions;
-    let breach = executions.iter().enumerate().find_map(|(at, it)| {
-        let (expected, observed) = fault(it, &executions[..at])?;
-        let (rule, step, expected) = (Rule::Tokens, it.step.id, expected.into());
-        Some(Breach { rule, step, expected, observed: observed.into() })
-    });
-    (executions.iter().any(|it| it.key().is_some()), breach)
+    let (mut coverage, mut breaches) = (Coverage::default(), Vec::<Breach>::new());
+    for (at, it) in executions.iter().enumerate() {
+        let rule = if it.key().is_some() { Rule::Tokens } else { Rule::KeylessToken };
+        coverage = coverage | rule;
+        if let Some((expected, observed)) = fault(it, &executions[..at])
+            && breaches.iter().all(|earlier| earlier.rule != rule)
+        {
+            let (expected, observed) = (expected.into(), observed.into());
+            breaches.push(Breach { rule, step: it.step.id, expected, observed });
+        }
+    }
+    (coverage, breaches)
 }
 
 fn token<'h>(it: &Execution<'h>) -> Option<&'h str> {

@@ -33,6 +33,10 @@ pub fn admit(state: &State, asked: &Asked, entry: Entry, setup: &Setup) -> Allow
         let mut obstacles = approval_obstacles(state, asked, entry);
         obstacles.extend(scope_obstacle(&asked.step, entry.came != asked.id));
         obstacles.extend(key.iter().flat_map(|key| key.obstacles(asked.at, terms.max_attempts)));
+        // A call that has met doubt, and has not ended it, need not look at its key again.
+        obstacles.extend(
+            state.consulted.get(&asked.id).copied().flatten().map(|_| Possible(Barrier::InDoubt)),
+        );
         let chains = choose_chains(state, asked, entry.came, &mut obstacles);
         let mut of_budgets = Vec::new();
         for chain in &chains {
@@ -194,6 +198,10 @@ fn run(state: &State, asked: &Asked, entry: Entry, chain: &[GrantTerms]) -> (Sta
     let mut next = state.clone();
     let coverage = (next.spend(asked, entry).unwrap_or_default() | Rule::Runs)
         .when(entry.came != asked.id, Transition::Waited)
+        .when(
+            entry.came != asked.id && asked.step.call().is_some_and(|it| it.task.is_some()),
+            Rule::WaitingTask,
+        )
         .when(chain.len() > 1, Transition::Delegated);
     let Some(name) = &asked.step.terms.key else { return (next, coverage | Transition::Keyless) };
     let before = next.keys.remove(name);

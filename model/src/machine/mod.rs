@@ -49,7 +49,8 @@ pub struct State {
     revoked: BTreeMap<String, StepId>,
     /// For each step whose executor is running under a key: that key, and the call of its attempt.
     executing: BTreeMap<StepId, (String, StepId)>,
-    /// For each step that has asked its reconcile hook: the call whose outcome was in doubt then.
+    /// For each step that has asked its reconcile hook: the call whose outcome was in doubt then,
+    /// until the answer has ended that doubt.
     consulted: BTreeMap<StepId, Option<StepId>>,
     has_edited_receipt: bool,
 }

@@ -69,7 +69,7 @@ pub fn reconcile(state: &State, asked: &Asked, finding: Option<Resolution>) -> A
     else {
         return unchanged(Transition::ReconciledLate);
     };
-    let resolved = state.resolving(name, to);
+    let mut resolved = state.resolving(name, to);
     if state.consulted.get(&asked.id) != Some(&Some(key.holder)) {
         let mut misled = resolved.closing(name, Some(Barrier::StaleFinding));
         misled.may_restore(key.holder);
@@ -79,6 +79,7 @@ pub fn reconcile(state: &State, asked: &Asked, finding: Option<Resolution>) -> A
             Coverage::default(),
         );
     }
+    resolved.consulted.insert(asked.id, None);
     let found = match to {
         Resolution::Committed => Transition::ReconciledCommitted,
         Resolution::Failed => Transition::ReconciledFailed,

@@ -68,6 +68,7 @@ rules! {
     RequestKeepsKey G12 "request-keeps-key" SAFETY,
     RequestOutcomes G12 "outcomes" Some("The transport says that nothing happened if no byte was sent, and only then."),
     Tokens G14 "tokens" Some("Each attempt has one token, which no other attempt has."),
+    KeylessToken G14 "keyless" Some("A call with no effect key is not handed the token of another."),
     Ceiling G15 "ceiling" Some("A key is dispatched no more often than `max_attempts` says."),
     CeilingRefusals G15 "refusals" REFUSALS,
     Precondition G16 "precondition" Some("An approval fits only the outside state that it was asked in."),
@@ -86,6 +87,7 @@ rules! {
     WaitingScope G23 "waiting" Some("Scope binds a call that has waited for its approval."),
     ScopeRefusals G23 "refusals" REFUSALS,
     OnTask G24 "on-task" SAFETY,
+    WaitingTask G24 "waiting" Some("A call that has waited for its approval is still made for its task."),
     TaskRefusals G24 "refusals" REFUSALS,
 }
 

@@ -147,9 +147,13 @@ fn settle_late(state: &State, name: &str, call: StepId, ending: Ending) -> Allow
     // However the gate has it down, no attempt may follow until somebody has found out again.
     let mut closed = heard_of.closing(name, Some(Barrier::LateSuccess));
     closed.may_restore(key.holder);
-    (allowed.or(Shown::Anything, closed.giving_up(name), coverage))
-        .or(Shown::Anything, closed.moving(name, Phase::Committed), coverage)
-        .or(Shown::Anything, closed, coverage)
+    (allowed.or(
+        Shown::Anything,
+        closed.moving(name, Phase::InDoubt(Barrier::LateSuccess)),
+        coverage,
+    ))
+    .or(Shown::Anything, closed.moving(name, Phase::Committed), coverage)
+    .or(Shown::Anything, closed, coverage)
 }
 
 pub fn resume(state: &State, asked: &Asked, continuation: &str) -> Allowed {

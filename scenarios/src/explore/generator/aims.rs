@@ -22,6 +22,8 @@ pub enum Feature {
     Reconciling,
     /// Calls that stay at the remote, or at a provider, while others go by.
     Holds,
+    /// An attempt outlives its lease, others take its key further, and then it comes back.
+    Lapses,
     Nesting,
     Races,
     Clock,
@@ -50,7 +52,7 @@ pub enum Feature {
 
 /// Each feature, what a subject needs for it, and the percentage of histories that have it when
 /// their aim does not ask for it.
-const FEATURES: [(Feature, &[Can], usize); 26] = [
+const FEATURES: [(Feature, &[Can], usize); 27] = [
     (Declines, &[], 55),
     (Doubts, &[], 45),
     (Transport, &[Can::Transport], 10),
@@ -58,6 +60,7 @@ const FEATURES: [(Feature, &[Can], usize); 26] = [
     (Resolutions, &[Can::Resolve], 55),
     (Reconciling, &[Can::Reconcile], 30),
     (Holds, &[], 30),
+    (Lapses, &[Can::Leases], 15),
     (Nesting, &[Can::Nested], 35),
     (Races, &[], 15),
     (Clock, &[], 45),
@@ -113,13 +116,13 @@ fn keyed(case: &Case, _: Option<&Grant>) -> bool {
 }
 
 const APPROVERS: &[Can] = &[Can::Approvals, Can::Approvers];
-const ATTEMPTS: &[Feature] = &[Declines, Doubts, Resolutions, Reconciling, Holds, Clock];
+const ATTEMPTS: &[Feature] = &[Declines, Doubts, Resolutions, Reconciling, Holds, Clock, Lapses];
 
 pub const AIMS: [Aim; 21] = [
     aim(G1, &[Can::Approvals], gated, &[Answers], &[Variants, Holds]),
     aim(G2, &[Can::Approvals], gated, &[Answers], &[Declines, OwnNames, Clock]),
-    aim(G3, &[], keyed, &[], &[Variants, Resolutions, Holds, Clock]),
-    aim(G4, &[], keyed, &[Holds], &[Declines, Suspensions, Races, Clock]),
+    aim(G3, &[], keyed, &[], &[Variants, Resolutions, Lapses]),
+    aim(G4, &[], keyed, &[Holds], &[Declines, Suspensions, Races, Clock, Lapses]),
     aim(G5, &[], keyed, &[], ATTEMPTS),
     aim(G6, &[Can::Policy], any, &[Intruders], &[Variants, Holds]),
     aim(G7, &[Can::Policy], any, &[Intruders], &[Holds]),
@@ -177,7 +180,7 @@ impl Features {
     pub fn of(subject: &Shared, can_race: bool) -> Self {
         let has = |(feature, needs, _): &&(Feature, &[Can], usize)| match feature {
             Races => can_race,
-            Clock => !subject.can(Can::RealClock),
+            Clock | Lapses if subject.can(Can::RealClock) => false,
             _ => needs.iter().all(|it| subject.can(*it)),
         };
         FEATURES.iter().filter(has).map(|it| it.0).collect()

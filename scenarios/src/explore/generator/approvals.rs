@@ -7,7 +7,7 @@ use serde_json::json;
 use super::aims::Feature::*;
 use super::calls::are_alike;
 use super::draft::Draft;
-use crate::script::{AnswerOperation, CallOperation, Operation, Place, ScriptStep};
+use crate::script::{AnswerOperation, CallOperation, Operation, Place, Remote, ScriptStep};
 use crate::trial::approver;
 
 /// Gathering more yeses than this would be all that a history does.
@@ -51,7 +51,10 @@ impl Draft<'_> {
             return None;
         }
         let label = self.label("request");
-        self.requests.push(Request { label: label.clone(), call: call.clone(), terms, yeses: 0 });
+        let mut bare =
+            CallOperation { remote: Remote::default(), reconciles_eagerly: false, ..call.clone() };
+        bare.providers.retain(|(hook, _)| *hook != Hook::Reconcile);
+        self.requests.push(Request { label: label.clone(), call: bare, terms, yeses: 0 });
         Some(ScriptStep { save: Some(label), ..call.into() })
     }
 

@@ -79,7 +79,7 @@ impl Draft<'_> {
                 (is_first && self.dice.chance(60)).then(|| format!("act_{}", "1".repeat(32)));
             call.own = Some(OwnNames { key, action_id });
         }
-        call.remote = self.remote(&terms);
+        call.remote = self.remote(terms.key.is_some());
         let is_in_doubt =
             self.forecast.key(&terms).is_some_and(|key| self.forecast.is_in_doubt(key));
         if terms.key.is_some() && self.uses(Reconciling, if is_in_doubt { 60 } else { 20 }) {
@@ -91,27 +91,29 @@ impl Draft<'_> {
         call
     }
 
-    fn remote(&mut self, terms: &Terms) -> Remote {
+    fn remote(&mut self, is_keyed: bool) -> Remote {
         let features = self.features;
         let error = self.dice.pick(ERRORS).unwrap_or(Failure::Timeout);
-        let continuation = format!("continuation-{}", self.continuations.len() + 1);
-        let suspensions = if terms.key.is_some() { 6 } else { 0 };
+        let suspensions = if is_keyed { 6 } else { 0 };
         let remote = self.dice.weighted([
             (5, Remote::default()),
             (features.weight(Declines, 6), Remote::Does(Does::Declines)),
             (features.weight(Doubts, 3), Remote::Does(Does::ActsThenHangsUp)),
             (features.weight(Doubts, 3), Remote::Does(Does::Raises(error))),
-            (
-                features.weight(Suspensions, suspensions),
-                Remote::Does(Does::suspends(&continuation)),
-            ),
+            (features.weight(Suspensions, suspensions), Remote::Does(Does::suspends(""))),
             (features.weight(Transport, 5), Remote::Unreachable),
             (features.weight(Transport, 4), Remote::Resets),
         ]);
-        if matches!(remote, Some(Remote::Does(Does::Suspends(_)))) {
-            self.continuations.push(continuation);
+        match remote.unwrap_or_default() {
+            Remote::Does(Does::Suspends(_)) => Remote::Does(Does::Suspends(self.continuation())),
+            other => other,
         }
-        remote.unwrap_or_default()
+    }
+
+    pub fn continuation(&mut self) -> String {
+        let new = self.label("continuation");
+        self.continuations.push(new.clone());
+        new
     }
 
     /// Attaches the scope and precondition providers. Each stands in the way this often in a hundred.
@@ -202,8 +204,11 @@ impl Draft<'_> {
         };
         let all = self.continuations.iter().map(|it| (if is_waiting(it) { 8 } else { 1 }, it));
         let continuation = self.dice.weighted(all)?.clone();
-        let remote = self.remote(&Terms { key: Some(String::new()), ..Terms::default() });
-        Some(Operation::Resume { continuation, remote }.into())
+        Some(self.resumption(continuation))
+    }
+
+    pub fn resumption(&mut self, continuation: String) -> ScriptStep {
+        Operation::Resume { continuation, remote: self.remote(true) }.into()
     }
 
     /// Calls under fresh keys until one is refused, which shows exactly how much room there is.

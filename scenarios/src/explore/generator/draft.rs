@@ -107,7 +107,7 @@ impl<'a> Draft<'a> {
         self.features.has(feature) && self.dice.chance(percent)
     }
 
-    fn make_a_move(&mut self) -> Option<()> {
+    pub fn make_a_move(&mut self) -> Option<()> {
         let (features, held) = (self.features, self.forecast.held.len());
         let has_live_lease = self
             .forecast
@@ -115,9 +115,10 @@ impl<'a> Draft<'a> {
             .keys
             .values()
             .any(|it| it.is_leased() && !self.forecast.is_in_doubt(it));
-        let moves: [(usize, Move<()>); 10] = [
+        let moves: [(usize, Move<()>); 11] = [
             (30, |it| it.request().map(|step| _ = it.send(step))),
             (features.weight(Holds, if held < MOST_HELD { 8 } else { 0 }), Self::hold),
+            (features.weight(Lapses, if held < MOST_HELD { 7 } else { 0 }), Self::lapse),
             (features.weight(Waiting, 5), Self::wait),
             (5 * held, Self::finish_one),
             (features.weight(Races, 7), Self::race),
@@ -157,7 +158,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds a step as it is, and says whether its executor is forecast to run.
-    fn push(&mut self, step: ScriptStep) -> bool {
+    pub fn push(&mut self, step: ScriptStep) -> bool {
         let has_run = self.forecast.take(&step);
         self.steps.push(step);
         has_run
@@ -286,7 +287,7 @@ impl<'a> Draft<'a> {
         by.is_positive().then(|| _ = self.push(Operation::Advance(by).into()))
     }
 
-    fn resolve(&mut self) -> Option<ScriptStep> {
+    pub fn resolve(&mut self) -> Option<ScriptStep> {
         let keys = self.forecast.state.keys.iter();
         let keys =
             keys.map(|it| (if matches!(it.1.phase, Phase::InDoubt(_)) { 12 } else { 1 }, it));

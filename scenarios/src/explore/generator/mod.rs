@@ -7,6 +7,7 @@ mod delegations;
 mod dice;
 mod draft;
 mod forecast;
+mod lapses;
 mod limits;
 mod novelty;
 mod repertoire;
