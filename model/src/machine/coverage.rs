@@ -62,10 +62,10 @@ transitions! {
 pub struct Coverage {
     /// A bit for each [`Transition`], and then for each [`Barrier`].
     transitions: u128,
-    rules: u64,
+    rules: u128,
 }
 
-const _: () = assert!(NAMES.len() + Barrier::ALL.len() <= 128 && Rule::ALL.len() <= 64);
+const _: () = assert!(NAMES.len() + Barrier::ALL.len() <= 128 && Rule::ALL.len() <= 128);
 
 impl Coverage {
     pub fn exercises(self, rule: Rule) -> bool {

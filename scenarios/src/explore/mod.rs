@@ -22,7 +22,7 @@ use crate::options::{Options, RunError};
 use crate::sandboxes::{Sandboxes, Slot, side_by_side};
 use crate::script::Audit;
 use examples::Example;
-use generator::{Generator, PROCESSES};
+use generator::{BATCH, Generator, PROCESSES};
 use policies::Policies;
 use replay::Replayer;
 use tally::Tally;
@@ -84,27 +84,26 @@ struct Explorer<'a> {
 impl Explorer<'_> {
     fn play(&self, generator: Generator, histories: u64) -> Tally {
         let sandboxes = self.replayer.sandboxes;
-        let is_audited = sandboxes.options.only.includes(Rule::Audit.id());
+        let is_audited =
+            Rule::ALL.iter().any(|it| it.is_audit() && sandboxes.options.only.includes(it.id()));
         let audit = if is_audited { Audit::Wanted } else { Audit::Skipped };
         // Histories are made one at a time, so that their order depends on the seed alone.
         let (source, tally) =
             (Mutex::new((generator, 1..=histories)), Mutex::new(Tally::default()));
+        let goes_on = || !lock(&tally).is_hopeless() && !sandboxes.is_interrupted();
         let next = || {
             let (generator, numbers) = &mut *lock(&source);
-            let goes_on = !lock(&tally).is_hopeless() && !sandboxes.is_interrupted();
-            numbers.next().filter(|_| goes_on).and_then(|number| Some((number, generator.next()?)))
+            let first = numbers.clone().next().filter(|_| goes_on())?;
+            let batch =
+                generator.next()?.inspect_err(|why| lock(&tally).fail(first, &why.to_string()));
+            Some(batch.ok()?.into_iter().zip(numbers).collect::<Vec<_>>())
         };
-        let threads = sandboxes.threads(histories.try_into().unwrap_or(usize::MAX), PROCESSES);
-        side_by_side(vec![(); threads], |()| {
+        let batches = usize::try_from(histories).unwrap_or(usize::MAX).div_ceil(BATCH);
+        side_by_side(vec![(); sandboxes.threads(batches, PROCESSES)], |()| {
             let (mut slot, mut last) = (Slot::default(), 0);
-            while let Some((number, plan)) = next() {
-                match plan {
-                    Ok(plan) => {
-                        let judged = self.replayer.play(&mut slot, &plan, audit);
-                        lock(&tally).add(number, &plan, judged);
-                    }
-                    Err(why) => lock(&tally).fail(number, &why.to_string()),
-                }
+            for (plan, number) in std::iter::from_fn(next).flatten().take_while(|_| goes_on()) {
+                let judged = self.replayer.play(&mut slot, &plan, audit);
+                lock(&tally).add(number, &plan, judged);
                 last = number;
                 (self.progress)(Progress::Explored);
             }

@@ -29,7 +29,7 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Broken {
     pub histories: u64,
-    /// Whether the rule's safety check was broken too.
+    /// Whether a safety check was broken by it too.
     pub is_unsafe: bool,
     /// The earliest, by number, so that the order in which threads end does not show.
     pub failures: BTreeMap<u64, (Plan, Judged)>,

@@ -15,7 +15,7 @@ pub struct Findings {
     pub coverage: Coverage,
     /// At most one for a rule.
     pub breaches: Vec<Breach>,
-    /// The rules whose safety checks are broken too.
+    /// The broken rules by which a safety check is broken too.
     pub unsafe_under: Vec<Rule>,
     pub notes: Vec<String>,
 }
@@ -62,13 +62,16 @@ impl Findings {
             && found.breaches.is_empty()
             && let Some(report) = t.audit()?
         {
-            found.coverage = found.coverage | Rule::Audit;
-            found.breaches.extend(report.findings.first().map(|finding| Breach {
-                rule: Rule::Audit,
-                step,
-                expected: "the auditor finds no violation".into(),
-                observed: format!("{} {}: {}", finding.guarantee, finding.rule, finding.sentence),
-            }));
+            for &rule in Rule::ALL.iter().filter(|rule| rule.is_audit()) {
+                found.coverage = found.coverage | rule;
+                let finding = report.findings.iter().find(|it| it.guarantee == rule.guarantee());
+                found.breaches.extend(finding.map(|finding| Breach {
+                    rule,
+                    step,
+                    expected: "the auditor finds no violation".into(),
+                    observed: format!("{}: {}", finding.rule, finding.sentence),
+                }));
+            }
         }
         Ok(found)
     }
@@ -82,14 +85,20 @@ impl Findings {
                 self.coverage = self.coverage | rule;
             }
             Judgement::Broken(Violation { step, expected, observed }) => {
-                self.unsafe_under.push(rule);
                 // The model names the cause more exactly, and what follows from it is no news.
-                let is_explained =
-                    |it: &Breach| it.rule.guarantee() == rule.guarantee() && it.step <= step;
-                let is_new = rule == Rule::Arguments || !self.breaches.iter().any(is_explained);
-                if is_new && self.breaches.iter().all(|it| it.rule != rule) {
-                    self.breaches.push(Breach { rule, step, expected, observed });
-                }
+                let explains = |it: &&Breach| {
+                    let is_related =
+                        it.rule.guarantee() == rule.guarantee() || it.rule.has_sequels();
+                    it.rule == rule || (is_related && it.step <= step && rule != Rule::Arguments)
+                };
+                let cause = self.breaches.iter().find(explains).map(|it| it.rule);
+                self.unsafe_under.push(cause.unwrap_or(rule));
+                self.breaches.extend(cause.is_none().then_some(Breach {
+                    rule,
+                    step,
+                    expected,
+                    observed,
+                }));
             }
             _ => {}
         }

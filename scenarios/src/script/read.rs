@@ -280,15 +280,20 @@ fn remote(fields: &Fields) -> Result<Remote, Problem> {
     if node.mapping("`remote`").is_err() {
         return choice(node, "`remote`", &REMOTES);
     }
-    let ways = node.fields("`remote`", &["suspends", "raises"])?;
-    Ok(Remote::Does(match (optional(&ways, "suspends")?, ways.get("raises")) {
-        (Some(continuation), None) => Does::Suspends(continuation),
-        (None, Some(error)) => match serde_json::from_value(error.value()?) {
-            Ok(Failure::NotExecuted) => Does::Declines,
-            other => Does::Raises(other.map_err(|why| error.problem(why.to_string()))?),
+    let ways = node.fields("`remote`", &["returns", "raises", "suspends"])?;
+    Ok(Remote::Does(
+        match (ways.get("returns"), ways.get("raises"), optional(&ways, "suspends")?) {
+            (Some(result), None, None) => Does::Returns(result.value()?),
+            (None, Some(error), None) => match serde_json::from_value(error.value()?) {
+                Ok(Failure::NotExecuted) => Does::Declines,
+                other => Does::Raises(other.map_err(|why| error.problem(why.to_string()))?),
+            },
+            (None, None, Some(continuation)) => Does::Suspends(continuation),
+            _ => {
+                return Err(node.problem("`remote` takes one of `returns`, `raises` and `suspends`"));
+            }
         },
-        _ => return Err(node.problem("`remote` takes one of `suspends` and `raises`")),
-    }))
+    ))
 }
 
 fn call(

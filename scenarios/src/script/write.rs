@@ -123,6 +123,7 @@ fn remote(remote: &Remote) -> Value {
     match (word(&REMOTES, remote), remote) {
         (None, Remote::Does(Does::Suspends(continuation))) => json!({"suspends": continuation}),
         (None, Remote::Does(Does::Raises(failure))) => json!({"raises": failure}),
+        (None, Remote::Does(Does::Returns(result))) => json!({"returns": result}),
         (word, _) => unless(*remote == Remote::default(), word),
     }
 }

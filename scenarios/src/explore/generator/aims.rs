@@ -190,6 +190,10 @@ impl Features {
         self.0 >> feature as u32 & 1 == 1
     }
 
+    pub fn with(self, feature: Feature) -> Self {
+        Self(self.0 | 1 << feature as u32)
+    }
+
     /// A choice's weight, which is none without the feature.
     pub fn weight(self, feature: Feature, weight: usize) -> usize {
         usize::from(self.has(feature)) * weight
@@ -198,7 +202,7 @@ impl Features {
 
 impl FromIterator<Feature> for Features {
     fn from_iter<I: IntoIterator<Item = Feature>>(features: I) -> Self {
-        Self(features.into_iter().fold(0, |all, feature| all | 1 << feature as u32))
+        features.into_iter().fold(Self::default(), Self::with)
     }
 }
 

@@ -2,13 +2,14 @@
 
 use ctrlrun_model::internal::protocol::{AnswerEntry, Capability, Hook, Who};
 use ctrlrun_model::internal::{Ruling, Status, Terms};
+use jiff::SignedDuration;
 use serde_json::json;
 
 use super::aims::Feature::*;
 use super::calls::are_alike;
 use super::draft::Draft;
 use crate::script::{AnswerOperation, CallOperation, Operation, Place, Remote, ScriptStep};
-use crate::trial::approver;
+use crate::trial::{TICK, approver};
 
 /// Gathering more yeses than this would be all that a history does.
 const LARGEST_QUORUM: u32 = 4;
@@ -154,6 +155,16 @@ impl Draft<'_> {
         let request = self.some_request([2, 5, 3])?;
         if self.status(&self.requests[request]) == Some(Status::Pending) && self.dice.chance(50) {
             self.gather(request);
+        }
+        let end = self
+            .forecast
+            .state
+            .approvals
+            .get(&self.requests[request].label)
+            .and_then(|it| it.deadline());
+        if let Some(end) = end.filter(|_| self.uses(Clock, 20)) {
+            let past = self.dice.pick([SignedDuration::ZERO, TICK])?;
+            self.advance_by(end.duration_since(self.forecast.now) + past);
         }
         let mut call = self.presenting(request);
         match self.dice.below(12) {

@@ -9,16 +9,27 @@ use super::draft::Draft;
 use crate::script::{CallOperation, Operation, OwnNames, Remote, ScriptStep};
 
 pub const STRANGER: &str = "ctrlrun-verify-stranger";
-const ERRORS: [Failure; 8] = [
-    Failure::Timeout,
-    Failure::Generic,
-    Failure::ConnectionRefused,
-    Failure::ConnectionReset,
-    Failure::BadValue,
-    Failure::KernelError,
-    Failure::KernelRefusal,
-    Failure::WrapsNotExecuted,
-];
+const ERRORS: [Failure; 16] = {
+    use Failure::*;
+    [
+        Timeout,
+        Generic,
+        ConnectionRefused,
+        ConnectionReset,
+        BadValue,
+        Panic,
+        KernelError,
+        WrapsNotExecuted,
+        BrokenPipe,
+        NoSuchHost,
+        PermissionDenied,
+        NotFound,
+        Bug,
+        Cancelled,
+        Exit,
+        KernelRefusal,
+    ]
+};
 /// A budget with more room than this is not filled.
 const MOST_TO_FILL: u64 = 4;
 
@@ -94,12 +105,14 @@ impl Draft<'_> {
     fn remote(&mut self, is_keyed: bool) -> Remote {
         let features = self.features;
         let error = self.dice.pick(ERRORS).unwrap_or(Failure::Timeout);
+        let result = self.dice.pick([json!(false), json!({}), json!({"error": "declined"})]);
         let suspensions = if is_keyed { 6 } else { 0 };
         let remote = self.dice.weighted([
-            (5, Remote::default()),
+            (4, Remote::default()),
+            (1, Remote::Does(Does::Returns(result.unwrap_or_default()))),
             (features.weight(Declines, 6), Remote::Does(Does::Declines)),
-            (features.weight(Doubts, 3), Remote::Does(Does::ActsThenHangsUp)),
-            (features.weight(Doubts, 3), Remote::Does(Does::Raises(error))),
+            (features.weight(Doubts, 2), Remote::Does(Does::ActsThenHangsUp)),
+            (features.weight(Doubts, 4), Remote::Does(Does::Raises(error))),
             (features.weight(Suspensions, suspensions), Remote::Does(Does::suspends(""))),
             (features.weight(Transport, 5), Remote::Unreachable),
             (features.weight(Transport, 4), Remote::Resets),

@@ -252,9 +252,6 @@ impl<'a> Draft<'a> {
     /// To the last instant of something or just past it, or else by a while.
     fn advance(&mut self) -> Option<()> {
         let Forecast { now, state, delegations, .. } = &self.forecast;
-        if !self.subject.can(Capability::Leases) && state.keys.values().any(|it| it.is_leased()) {
-            return None;
-        }
         let root =
             self.case.grant_id.as_ref().and_then(|id| self.forecast.circumstances().grant(id));
         let expiry = |grant: &ctrlrun_kernel::Grant| Some(grant.expires_at.as_ref()?.at());
@@ -284,7 +281,13 @@ impl<'a> Draft<'a> {
                 (1, YEAR),
             ])?,
         };
-        by.is_positive().then(|| _ = self.push(Operation::Advance(by).into()))
+        self.advance_by(by)
+    }
+
+    pub fn advance_by(&mut self, by: SignedDuration) -> Option<()> {
+        let has_lease = self.forecast.state.keys.values().any(|it| it.is_leased());
+        let is_foreseeable = self.subject.can(Capability::Leases) || !has_lease;
+        (by.is_positive() && is_foreseeable).then(|| _ = self.push(Operation::Advance(by).into()))
     }
 
     pub fn resolve(&mut self) -> Option<ScriptStep> {

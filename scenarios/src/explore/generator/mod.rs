@@ -12,6 +12,8 @@ mod limits;
 mod novelty;
 mod repertoire;
 
+use std::sync::Arc;
+
 use ctrlrun_harness::internal::Shared;
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::Worker;
@@ -22,6 +24,7 @@ use jiff::Timestamp;
 use super::policies::Policies;
 use crate::not_passed::Checked;
 use crate::script::{Judge, Plan};
+use crate::solved_policy::{Overrides, SolvedPolicy};
 use aims::{AIMS, Aim, Feature, Features};
 use dice::Dice;
 use draft::Draft;
@@ -32,6 +35,8 @@ use repertoire::Repertoire;
 
 /// How many histories are drafted for each that is played, which is the one with the most that is new.
 const DRAFTS: usize = 2;
+/// A kernel may take longer to load a policy than to play a history on it.
+pub const BATCH: usize = 3;
 
 pub struct Generator<'a> {
     policies: &'a Policies,
@@ -42,7 +47,16 @@ pub struct Generator<'a> {
     aims: Vec<(&'static Aim, Vec<usize>)>,
     dice: Dice,
     novelty: Novelty,
-    made: usize,
+    batches: usize,
+}
+
+/// What the histories of one batch have in common.
+struct Theme {
+    aim: &'static Aim,
+    /// The place of the case that most of their calls are like.
+    main: usize,
+    overrides: Overrides,
+    policy: Arc<SolvedPolicy>,
 }
 
 impl<'a> Generator<'a> {
@@ -69,7 +83,7 @@ impl<'a> Generator<'a> {
             available: Features::of(subject, can_race),
             dice: Dice::new(seed),
             novelty: Novelty::default(),
-            made: 0,
+            batches: 0,
         }
     }
 
@@ -77,35 +91,45 @@ impl<'a> Generator<'a> {
         self.aims.iter().map(|(aim, _)| aim.guarantee).collect()
     }
 
-    /// None if it has nothing to aim at.
-    pub fn next(&mut self) -> Option<Checked<Plan>> {
-        let aim = self.made.checked_rem(self.aims.len())?;
-        self.made += 1;
-        let drafts: Checked<Vec<_>> = (0..DRAFTS).map(|_| self.draft(aim)).collect();
-        let newest = drafts.map(|all| all.into_iter().max_by_key(|it| self.novelty.of(&it.1)));
-        Some(newest.transpose()?.map(|(plan, trail)| {
-            self.novelty.record(&trail);
-            plan
-        }))
+    /// The next few histories, which share a policy. None if it has nothing to aim at.
+    pub fn next(&mut self) -> Option<Checked<Vec<Plan>>> {
+        let aim = self.batches.checked_rem(self.aims.len())?;
+        self.batches += 1;
+        Some(self.theme(aim).map(|theme| (0..BATCH).filter_map(|_| self.newest(&theme)).collect()))
     }
 
-    fn draft(&mut self, aim: usize) -> Checked<(Plan, Vec<(u64, Worker)>)> {
-        let Self { policies, subject, repertoire, dice, .. } = self;
+    fn theme(&mut self, aim: usize) -> Checked<Theme> {
+        let Self { policies, repertoire, dice, .. } = self;
         let (aim, fitting) = &self.aims[aim];
         let features = aim.features(self.available, dice);
         let weighed = |at: &usize| {
-            let (case, grant) = (repertoire.cases[*at], policies.own.grant(repertoire.cases[*at]));
+            let case = repertoire.cases[*at];
             let is_direct = case.decision == Decision::Allow && !features.has(Feature::Answers);
-            let is_delegable =
-                features.has(Feature::Delegations) && grant.is_some_and(|it| it.delegable);
+            let is_delegable = policies.own.grant(case).is_some_and(|it| it.delegable);
             let assets = [is_direct, is_delegable, case.effect_key.is_some()];
             (1 << assets.into_iter().filter(|it| *it).count(), *at)
         };
         let main = dice.weighted(fitting.iter().map(weighed)).unwrap_or_default();
-        let case = repertoire.cases[main];
-        let overrides = limits::lowered(&policies.own, case, features, dice);
-        let policy = policies.with(&overrides)?;
+        let overrides = limits::lowered(&policies.own, repertoire.cases[main], features, dice);
+        Ok(Theme { aim, main, policy: policies.with(&overrides)?, overrides })
+    }
 
+    fn newest(&mut self, theme: &Theme) -> Option<Plan> {
+        let drafts: Vec<_> = (0..DRAFTS).map(|_| self.draft(theme)).collect();
+        let (plan, trail) = drafts.into_iter().max_by_key(|(_, trail)| self.novelty.of(trail))?;
+        self.novelty.record(&trail);
+        Some(plan)
+    }
+
+    fn draft(
+        &mut self,
+        Theme { aim, main, overrides, policy }: &Theme,
+    ) -> (Plan, Vec<(u64, Worker)>) {
+        let Self { subject, repertoire, dice, .. } = self;
+        let (case, mut features) = (repertoire.cases[*main], aim.features(self.available, dice));
+        if !overrides.grants.is_empty() {
+            features = features.with(Feature::Budgets);
+        }
         let is_plain =
             case.roles.is_empty() && case.approvals_required == 1 && overrides.actions.is_empty();
         let may_trust = is_plain && aim.guarantee != GuaranteeId::G18;
@@ -113,10 +137,19 @@ impl<'a> Generator<'a> {
             subject.can(Capability::Approvers) && !(may_trust && dice.chance(30));
         let now = (!subject.can(Capability::RealClock)).then_some(case.now);
         let forecast =
-            Forecast::new(&policy, subject, now.unwrap_or_else(Timestamp::now), verifies_approvers);
+            Forecast::new(policy, subject, now.unwrap_or_else(Timestamp::now), verifies_approvers);
         let draft =
-            Draft::new(repertoire, main, subject, features, forecast, verifies_approvers, dice);
+            Draft::new(repertoire, *main, subject, features, forecast, verifies_approvers, dice);
         let (steps, trail) = draft.complete();
-        Ok((Plan { now, overrides, verifies_approvers, judge: Judge::Model, steps }, trail))
+        (
+            Plan {
+                now,
+                overrides: overrides.clone(),
+                verifies_approvers,
+                judge: Judge::Model,
+                steps,
+            },
+            trail,
+        )
     }
 }
