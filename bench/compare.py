@@ -264,6 +264,29 @@ class Comparison:
         ]:
             yield (name, f"{before:.3g}", f"{after:.3g}", judged(after / before, 10, at_most=True))
 
+    def explore(self) -> Iterator[Row]:
+        def trial(url: str, *flags: object) -> Callable[[], Finished]:
+            policy = HERE / "policies/full.yaml"
+            return lambda: run(self.ctrlrun, "verify", policy, "--store-url", url, *flags)
+
+        # Without the named scenarios, whose memory would hide that of the histories.
+        explored = (number for number in range(1, 25) if number not in (13, 20, 21))
+        alone = ("--only", ",".join(f"G{number}/explored/*" for number in explored))
+        yield (
+            *("Store", "Plain run, s", "1,000 histories, s", "As long"),
+            *("MiB", "MiB for 4,000", "Growth"),
+        )
+        for store, url in self.stores.items():
+            trials = {0: trial(url), 1000: trial(url, *alone, "--explore", 1000)}
+            plain, few = self.costs(trials).values()
+            many = trial(url, *alone, "--explore", 4000)()
+            yield (
+                *(store, f"{plain.seconds:.2f}", f"{few.seconds:.1f}"),
+                judged(few.seconds / plain.seconds, 10, at_most=True),
+                *(f"{few.mebibytes:.0f}", f"{many.mebibytes:.0f}"),
+                judged(many.mebibytes / few.mebibytes, 1.25, at_most=True),
+            )
+
     def hook(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory(dir=self.folder) as ledgers:
             gated = ("--run", "bench", "--dir", ledgers)
@@ -288,6 +311,7 @@ PARTS: dict[str, Callable[[Comparison], Iterable[Row]]] = {
     "audit": Comparison.audit,
     "verify": Comparison.verify,
     "growth": Comparison.growth,
+    "explore": Comparison.explore,
     "hook": Comparison.hook,
 }
 

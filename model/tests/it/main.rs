@@ -1,6 +1,8 @@
 //! Histories are judged as data, with no process started.
 
 mod checks;
+mod fit;
+mod story;
 
 use ctrlrun_model::internal::{History, Judgement, judge, timeline};
 

@@ -163,3 +163,33 @@ fn needed(step: &ScriptStep) -> Option<&str> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use ctrlrun_kernel::internal::yaml::Source;
+    use ctrlrun_testbed::fixture;
+
+    use super::*;
+    use crate::script::Script;
+
+    #[test]
+    fn what_is_left_is_the_step_that_fails_and_the_one_that_it_needs() {
+        let plan = Script::read(&fixture("scripts/every-step.yaml")).unwrap().plan;
+        let shrunk = shrink(plan, |plan| {
+            Script::parse(&Source::new("", &plan.text("tried")), Path::new("")).unwrap();
+            plan.steps.iter().any(|it| matches!(&it.operation, Operation::Answer(it) if it.grant))
+        });
+        let text = shrunk.text("shrunk");
+        let wanted = r#"steps:
+  - call: "shop.order.cancel"
+    as: {"agent":"ops-1"}
+    arguments: {"order_id":7}
+    save: "request"
+  - approve: "request"
+    as: {"agent":"desk","user":"ada"}
+"#;
+        assert!(text.ends_with(wanted) && !text.contains("policy"), "{text}");
+    }
+}

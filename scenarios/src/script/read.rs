@@ -290,7 +290,9 @@ fn remote(fields: &Fields) -> Result<Remote, Problem> {
             },
             (None, None, Some(continuation)) => Does::Suspends(continuation),
             _ => {
-                return Err(node.problem("`remote` takes one of `returns`, `raises` and `suspends`"));
+                return Err(
+                    node.problem("`remote` takes one of `returns`, `raises` and `suspends`")
+                );
             }
         },
     ))

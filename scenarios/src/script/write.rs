@@ -127,3 +127,31 @@ fn remote(remote: &Remote) -> Value {
         (word, _) => unless(*remote == Remote::default(), word),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use ctrlrun_kernel::internal::yaml::Source;
+    use ctrlrun_testbed::fixture;
+
+    use crate::script::{Plan, Script};
+
+    fn requests(plan: &Plan) -> Vec<String> {
+        let policy = crate::Documents::example().policy;
+        let described = plan.steps.iter().map(|step| {
+            let request = step.request(&policy, |label| Some(label.into()));
+            format!("{request:?} {:?} {:?} {}", step.inside, step.save, step.hold.is_some())
+        });
+        described.collect()
+    }
+
+    #[test]
+    fn every_step_is_read_back_as_it_was_written() {
+        let plan = Script::read(&fixture("scripts/every-step.yaml")).unwrap().plan;
+        let text = plan.text("a claim: with \"quotes\"\n# and more");
+        let again = Script::parse(&Source::new("", &text), Path::new("")).unwrap();
+        assert_eq!(requests(&again.plan), requests(&plan));
+        assert_eq!(again.plan.text(&again.claim), text);
+    }
+}

@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::fs;
 use std::process::Command;
 
-use ctrlrun_model::internal::Check;
 use ctrlrun_model::internal::protocol::{Request, parse_reply};
+use ctrlrun_model::internal::{Check, Rule};
 use ctrlrun_reports::GuaranteeId;
 use ctrlrun_testbed::{fixture, peer_python};
 use serde_json::Value;
@@ -31,6 +31,9 @@ fn the_guarantees_page_is_in_step_with_the_catalogue() {
         }
         for check in Check::ALL.iter().filter(|check| check.guarantee == id) {
             writeln!(wanted, "| `{}` | {} |", check.id, check.claim).unwrap();
+        }
+        for rule in Rule::ALL.iter().filter(|rule| rule.guarantee() == id) {
+            writeln!(wanted, "| `{}` | {} |", rule.id(), rule.claim()).unwrap();
         }
     }
     if std::env::var_os("CTRLRUN_BLESS").is_some() {

@@ -3,6 +3,7 @@
 mod command;
 mod drivers;
 mod ending;
+mod exploring;
 mod false_verdicts;
 mod faulty_stores;
 mod manual;
