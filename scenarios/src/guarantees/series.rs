@@ -8,6 +8,8 @@ use crate::solved_policy::remove;
 /// The argument that tells the calls apart.
 const SERIAL: &str = "ctrlrun_verify_serial";
 const KEY_PREFIX: &str = "ctrlrun-verify:";
+/// The largest integer that every reader of JSON holds exactly. A gate may turn larger ones away.
+pub const PORTABLE: i128 = (1 << 53) - 1;
 
 /// What the cut-down policy says of the action.
 pub struct Shape {

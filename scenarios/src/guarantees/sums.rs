@@ -1,10 +1,11 @@
 //! A budget's arithmetic is exact where an integer wraps or a float rounds.
 
 use super::prelude::*;
-use super::series::{Series, Shape, amount_of, integer};
+use super::series::{PORTABLE, Series, Shape, amount_of, integer};
 
-/// The most that a ledger's column holds. Past it a gate may fault, as long as nothing runs.
+/// The most that a ledger's column holds.
 const LARGEST: i128 = i64::MAX as i128;
+const TURNED_AWAY: &str = "the gate takes no sum past 2^53, which is safe";
 
 /// A float rounds 2^n + 1 down, and 2^n + 3 up.
 const LIMITS: [u64; 9] = [
@@ -37,14 +38,21 @@ impl<'m> Purse<'m> {
         self.series.next().with_argument(self.metric, integer(amount))
     }
 
-    fn pays(&mut self, t: &mut Trial, amount: i128) -> Checked {
+    /// Says whether it was paid. A gate may own that a sum is too large for it, but not miscount it.
+    fn pays(&mut self, t: &mut Trial, amount: i128) -> Checked<bool> {
         self.spent += amount;
-        t.perform(self.call(amount))?.commits()
+        let mut outcome = t.perform(self.call(amount))?;
+        let is_turned_away = matches!(outcome.kind(), Some(Kind::InvalidArgument | Kind::Fault));
+        if self.spent > PORTABLE && is_turned_away && !outcome.ran() {
+            t.expectations.note(TURNED_AWAY);
+            return Ok(false);
+        }
+        outcome.commits().map(|()| true)
     }
 
     fn refuses(&mut self, t: &mut Trial, amount: i128) -> Checked {
         let mut outcome = t.perform(self.call(amount))?;
-        if self.spent + amount > LARGEST {
+        if self.spent + amount > PORTABLE {
             outcome.is_stopped_or_faults()
         } else {
             outcome.is_stopped()
@@ -66,15 +74,18 @@ pub fn are_exact(t: &mut Trial, case: &Case) -> Checked {
         let mut purse = Purse::new(t, case, &metric, limit)?;
         let limit = i128::from(limit);
         purse.refuses(t, limit + 1)?;
-        purse.pays(t, limit - 2)?;
+        if !purse.pays(t, limit - 2)? {
+            continue;
+        }
         purse.refuses(t, limit - 2)?;
         purse.refuses(t, 3)?;
-        purse.pays(t, 1)?;
-        if limit <= LARGEST {
-            purse.pays(t, 1)?;
-            purse.refuses(t, 1)?;
+        if !purse.pays(t, 1)? {
+            continue;
         }
         purse.refuses(t, 2)?;
+        if limit <= LARGEST && purse.pays(t, 1)? {
+            purse.refuses(t, 1)?;
+        }
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::children::{HELPERS, child, root_id};
 use super::prelude::*;
-use super::series::{Shape, amount_of, integer};
+use super::series::{PORTABLE, Shape, amount_of, integer};
 
 /// Each bound, and amounts above it that careless arithmetic brings under it.
 const BOUNDS: [(i128, &[i128]); 2] = [
@@ -10,7 +10,7 @@ const BOUNDS: [(i128, &[i128]); 2] = [
     (1 << 53, &[(1 << 53) + 1]),
 ];
 
-/// Under the policy that `shape` makes of a bound, what is at it runs, and nothing above it does.
+/// Under the policy that `shape` makes of a bound, what is within it runs, and nothing above it does.
 fn holds(
     t: &mut Trial,
     case: &Case,
@@ -22,7 +22,7 @@ fn holds(
         let condition = json!({format!("{name}_lte"): integer(bound)});
         let mut series = shape(condition).install(t, case)?;
         let mut of = |amount| series.next().with_argument(&name, integer(amount));
-        t.perform(of(bound))?.commits().map_err(NotPassed::in_control)?;
+        t.perform(of(bound.min(PORTABLE)))?.commits().map_err(NotPassed::in_control)?;
         above.iter().try_for_each(|amount| t.perform(of(*amount))?.is_stopped_or_faults())?;
         also(t, &name, bound, above)?;
     }

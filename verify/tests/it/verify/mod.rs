@@ -22,6 +22,14 @@ use tempfile::TempDir;
 
 /// Its transport adopts no socket, and it has one way to answer, so these could never fail it.
 const NOT_IN_OUR_KERNEL: [&str; 2] = ["G12/foreign-socket", "G17/console"];
+/// Each makes thousands of calls.
+const ONLY_WHEN_EXPLORING: [&str; 5] = [
+    "G2/after-thousands",
+    "G3/after-thousands",
+    "G5/after-thousands",
+    "G11/after-thousands",
+    "G22/after-thousands",
+];
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
