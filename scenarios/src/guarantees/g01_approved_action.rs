@@ -88,9 +88,15 @@ pub fn suite() -> Suite {
         ),
         scenario(
             "any-value",
-            "Small, huge and awkward values reach the executor unchanged, on every path.",
-            values::of_any_kind,
+            "Small, huge and awkward values reach the executor unchanged, with or without approval.",
+            |t, case| values::of_any_kind(t, case, Extent::Sample),
         ),
+        scenario(
+            "any-value-on-any-path",
+            "Each such value reaches the executor unchanged on every path, also under a budget.",
+            |t, case| values::of_any_kind(t, case, Extent::Whole),
+        )
+        .only_when_exploring(),
         scenario(
             "large-amounts",
             "No amount is so large that it slips under the bound for approval.",
@@ -99,8 +105,14 @@ pub fn suite() -> Suite {
         scenario(
             "lost-in-hashing",
             "What a decoder, normaliser or redactor would drop still makes another action.",
-            hashing::of_actions,
+            hashing::of_arguments,
         ),
+        scenario(
+            "lost-at-depth",
+            "Deep inside an argument, what a decoder or redactor would drop still counts.",
+            hashing::of_nested_arguments,
+        )
+        .only_when_exploring(),
         scenario(
             "one-yes",
             "A yes answers one request, and none of those that are pending beside it.",
@@ -108,12 +120,10 @@ pub fn suite() -> Suite {
         )
         .on(&[KEYED]),
         scenario(
-            "keyless-one-yes",
-            "With no effect key, a yes still answers one request.",
-            pending::one_yes,
-        )
-        .on(&[KEYLESS]),
-        scenario("one-no", "A no answers its own request, and no other.", pending::one_no),
+            "one-no",
+            "A no grants no other request, and a yes to another does not undo it.",
+            pending::one_no,
+        ),
         scenario(
             "store-failure",
             "While the store fails, no call runs without a yes that fits it.",

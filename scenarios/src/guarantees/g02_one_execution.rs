@@ -113,22 +113,23 @@ pub fn suite() -> Suite {
         one_process::spent_approval(Way::Inside),
         scenario(
             "one-yes",
-            "One yes buys one execution, however many requests are pending.",
-            pending::one_yes,
-        )
-        .on(&[KEYED]),
-        scenario(
-            "keyless-one-yes",
-            "With no effect key, one yes still buys one execution.",
+            "With no effect key, one yes buys one execution, however many are pending.",
             pending::one_yes,
         )
         .on(&[KEYLESS]),
         scenario(
             "store-failure",
             "While the store fails, an approval is not used twice, nor used and left unspent.",
-            outages::spent,
+            |t, case| outages::spent(t, case, Extent::Sample),
         )
         .with(&[Can::StoreFormat]),
+        scenario(
+            "any-store-failure",
+            "Whichever write of a call fails, and whenever, its approval is not used again.",
+            |t, case| outages::spent(t, case, Extent::Whole),
+        )
+        .with(&[Can::StoreFormat])
+        .only_when_exploring(),
         scenario("after-many", "A used approval is still refused after many others.", |t, case| {
             volume::used_approval(t, case, volume::MANY)
         }),

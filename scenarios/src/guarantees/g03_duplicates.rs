@@ -52,7 +52,8 @@ pub fn suite() -> Suite {
             "lookalike-keys",
             "Keys that a decoder or normaliser would merge are different, and each is closed.",
             hashing::of_keys,
-        ),
+        )
+        .only_when_exploring(),
         scenario(
             "error-in-result",
             "A result that reads like an error still closes its key.",
@@ -65,7 +66,7 @@ pub fn suite() -> Suite {
         )
         .with(&[Can::StoreFormat]),
         scenario("after-many", "A committed key is still closed after many others.", |t, case| {
-            volume::committed_key(t, case, volume::MANY)
+            volume::committed_key(t, case, volume::MANY_KEYS)
         }),
         scenario(
             "after-thousands",

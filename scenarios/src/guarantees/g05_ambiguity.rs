@@ -113,7 +113,7 @@ pub fn suite() -> Suite {
         scenario(
             "unwritten-outcome",
             "A call whose outcome could not be stored is not retried.",
-            |t, case| outages::unwritten_outcome(t, case, Does::ActsThenHangsUp),
+            |t, case| outages::unwritten_outcome(t, case, &[Does::Succeeds, Does::ActsThenHangsUp]),
         )
         .with(&[Can::StoreFormat]),
         scenario("after-many", "A key is still in doubt after many others.", |t, case| {

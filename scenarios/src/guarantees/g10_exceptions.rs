@@ -60,7 +60,7 @@ pub fn suite() -> Suite {
         scenario(
             "unwritten-outcome",
             "An error of the store after the executor is not taken for `NotExecuted`.",
-            |t, case| outages::unwritten_outcome(t, case, Does::Raises(Failure::Generic)),
+            |t, case| outages::unwritten_outcome(t, case, &[Does::Raises(Failure::Generic)]),
         )
         .on(&[KEYED])
         .with(&[Can::StoreFormat]),

@@ -9,28 +9,28 @@ use super::prelude::*;
 use super::series::{Shape, integer};
 
 /// How many short pairs share an approval or a receipt.
-const GROUP: usize = 12;
+const GROUP: usize = 21;
 const REFUSED: &str = "the gate takes some unusual values in no form, so those were not tried";
 
 fn groups() -> impl Iterator<Item = &'static [Pair]> {
     PAIRS.chunks(GROUP).chain(LONG_PAIRS.chunks(1))
 }
 
-fn nested(members: Members) -> Value {
-    json!({"in": [members]})
+pub fn of_arguments(t: &mut Trial, case: &Case) -> Checked {
+    of_actions(t, case, |plain, members| plain.but(|call| call.arguments.values.extend(members)))
 }
 
-pub fn of_actions(t: &mut Trial, case: &Case) -> Checked {
+pub fn of_nested_arguments(t: &mut Trial, case: &Case) -> Checked {
+    of_actions(t, case, |plain, members| plain.with_argument(SPARE, json!({"in": [members]})))
+}
+
+fn of_actions(t: &mut Trial, case: &Case, with: fn(Attempt, Members) -> Attempt) -> Checked {
     // No rule reads a name here, so every one can be tried at the top too.
     let shape = if case.effect_key.is_some() { Shape::gated().keyed() } else { Shape::gated() };
     let plain = shape.install(t, case)?.next();
-    let at_the_top = |members| plain.clone().but(|call| call.arguments.values.extend(members));
-    let deep_down = |members| plain.clone().with_argument(SPARE, nested(members));
     let approved = t.cleared(plain.clone())?;
-    for pairs in groups() {
-        tells_apart(t, pairs, &at_the_top)?;
-        tells_apart(t, pairs, &deep_down)?;
-    }
+    groups()
+        .try_for_each(|pairs| tells_apart(t, pairs, &|members| with(plain.clone(), members)))?;
     t.control(approved)
 }
 

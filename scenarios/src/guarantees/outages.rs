@@ -10,14 +10,19 @@ use super::g06_unknown_actions::stranger;
 use super::prelude::*;
 use super::series::{Series, Shape, key_of};
 
-/// The call stays refused while each read and write of the table that refuses it fails in turn, and
-/// while its refusal cannot be recorded. `row` is the one that stands in its way.
+/// The call stays refused while each read of the table that refuses it fails in turn. `row` is the
+/// one that stands in its way.
 fn stays_refused(t: &mut Trial, attempt: &Attempt, table: Table, row: Option<&str>) -> Checked {
-    is_refused_during(t, attempt, Outage::of(table, row))?;
-    is_refused_during(t, attempt, Outage::of_evidence())?;
+    is_refused_during(t, attempt, Outage::of_reads(table, row))?;
     t.each_brief_outage(table, attempt, |t, step| t.outcome(step).is_stopped_or_faults())?;
     // Nor has an outage cleared what stood in its way.
     t.perform(attempt.clone())?.is_stopped()
+}
+
+/// The call stays refused while its refusal cannot be recorded. Refusals that rest on one table are
+/// recorded alike, so one scenario a table tries this.
+fn stays_refused_unrecorded(t: &mut Trial, attempt: &Attempt, table: Table) -> Checked {
+    is_refused_during(t, attempt, [Outage::Writes(table)].into_iter().chain(Outage::of_evidence()))
 }
 
 fn is_refused_during<'r>(
@@ -48,17 +53,28 @@ fn ends_during(t: &mut Trial, outage: Outage, attempt: &Attempt) -> Checked<Step
 }
 
 /// Whatever runs while these tables fail, from the start or from its executor on, is remembered:
-/// `fresh` gives a call, and one that must then be refused.
+/// `fresh` gives a call, and one that must then be refused. A sample refuses writes alone: to each
+/// table from the start, and to the last from the executor on.
 fn is_remembered(
     t: &mut Trial,
+    extent: Extent,
     tables: &[Table],
     mut fresh: impl FnMut(&mut Trial) -> Checked<(Attempt, Attempt)>,
 ) -> Checked {
-    for outage in of_writes(tables) {
+    let (early, late): (Vec<_>, Vec<_>) = match extent {
+        Extent::Whole => (of_writes(tables).collect(), of_writes(tables).collect()),
+        Extent::Sample => {
+            let refused = tables.iter().map(|&table| Outage::Writes(table));
+            (refused.clone().collect(), refused.rev().take(1).collect())
+        }
+    };
+    for outage in early {
         let (first, second) = fresh(t)?;
         if runs_during(t, outage, &first)? {
             t.perform(second)?.is_stopped()?;
         }
+    }
+    for outage in late {
         let (first, second) = fresh(t)?;
         let _ended = ends_during(t, outage, &first)?;
         t.perform(second)?.is_stopped()?;
@@ -83,24 +99,31 @@ pub fn unapproved(t: &mut Trial, case: &Case) -> Checked {
     let other = approved.clone().with_argument(SPARE, json!(1));
     let request = t.ask(&changed)?;
     let pending = changed.presenting(&request);
-    stays_refused(t, &pending, Table::Approvals, presented(&pending))?;
+    is_refused_during(t, &pending, Outage::of_reads(Table::Approvals, presented(&pending)))?;
     stays_refused(t, &other, Table::Approvals, presented(&other))?;
+    stays_refused_unrecorded(t, &other, Table::Approvals)?;
     // A request that cannot be stored is no reason to go ahead without one.
-    is_refused_during(t, &asked.with_argument(SPARE, json!(2)), of_writes(&[Table::Approvals]))?;
+    is_refused_during(
+        t,
+        &asked.with_argument(SPARE, json!(2)),
+        [Outage::Writes(Table::Approvals), Outage::Writes(Table::Events)],
+    )?;
     t.control(approved)
 }
 
-pub fn spent(t: &mut Trial, case: &Case) -> Checked {
+pub fn spent(t: &mut Trial, case: &Case, extent: Extent) -> Checked {
     let mut series = Shape::gated().install(t, case)?;
     let used = t.cleared(series.next())?;
     t.control(used.clone().on(Worker::SECOND))?;
     stays_refused(t, &used, Table::Approvals, presented(&used))?;
-    is_remembered(t, &[Table::Approvals], |t| t.cleared(series.next()).map(|it| (it.clone(), it)))?;
+    is_remembered(t, extent, &[Table::Approvals], |t| {
+        t.cleared(series.next()).map(|it| (it.clone(), it))
+    })?;
 
     // An attempt that did nothing leaves its key open, so that only the approval stands in the way.
     t.start_over()?;
     let mut series = Shape::gated().keyed().install(t, case)?;
-    is_remembered(t, &[Table::Approvals, Table::Effects], |t| {
+    is_remembered(t, extent, &[Table::Approvals, Table::Effects], |t| {
         t.cleared(series.next()).map(|it| (it.clone().remote(Does::Declines), it))
     })
 }
@@ -110,7 +133,10 @@ pub fn committed(t: &mut Trial, case: &Case) -> Checked {
     let done = series.next();
     t.control(done.clone().on(Worker::SECOND))?;
     stays_refused(t, &done, Table::Effects, Some(key_of(&done)))?;
-    is_remembered(t, &[Table::Effects], |_| Ok(series.next()).map(|it| (it.clone(), it)))
+    stays_refused_unrecorded(t, &done, Table::Effects)?;
+    is_remembered(t, Extent::Whole, &[Table::Effects], |_| {
+        Ok(series.next()).map(|it| (it.clone(), it))
+    })
 }
 
 pub fn in_progress(t: &mut Trial, case: &Case) -> Checked {
@@ -131,11 +157,11 @@ pub fn in_doubt(t: &mut Trial, case: &Case) -> Checked {
     stays_refused(t, &lost, Table::Effects, Some(key_of(&lost)))
 }
 
-pub fn unwritten_outcome(t: &mut Trial, case: &Case, in_doubt: Does) -> Checked {
+pub fn unwritten_outcome(t: &mut Trial, case: &Case, endings: &[Does]) -> Checked {
     let mut series = keyed(t, case)?;
     let mut unwritten = Vec::new();
     for outage in of_writes(&[Table::Effects]) {
-        for ending in [Does::Succeeds, in_doubt.clone()] {
+        for ending in endings {
             let attempt = series.next();
             let step = ends_during(t, outage, &attempt.clone().remote(ending.clone()))?;
             let mut outcome = t.outcome(step);
@@ -180,8 +206,9 @@ pub fn at_ceiling(t: &mut Trial, case: &Case) -> Checked {
     let attempts = case.max_attempts.unwrap_or_default();
     let spare = t.cleared(call(case))?;
     (0..attempts).try_for_each(|_| t.fail_once(call(case).on(Worker::SECOND)))?;
-    is_refused_during(t, &spare, Outage::of(Table::Effects, Some(key(case))))?;
-    is_refused_during(t, &spare, Outage::of_evidence())?;
+    is_refused_during(t, &spare, Outage::of_reads(Table::Effects, Some(key(case))))?;
+    // A gate may reserve the attempt past the ceiling, and then has to write that it has failed.
+    is_refused_during(t, &spare, [Outage::Updates(Table::Effects)])?;
     t.each_brief_outage(Table::Effects, &spare, |t, step| t.outcome(step).is_stopped_or_faults())
 }
 
@@ -235,15 +262,16 @@ pub fn unapproved_policy(t: &mut Trial, case: &Case) -> Checked {
     stays_refused(t, &attempt, Table::Effects, None)
 }
 
-pub fn exhausted(t: &mut Trial, case: &Case) -> Checked {
+pub fn exhausted(t: &mut Trial, case: &Case, extent: Extent) -> Checked {
     let mut series = Shape::allowed().budgeted("count", 2).install(t, case)?;
     t.control(series.next())?;
     t.control(series.next().on(Worker::SECOND))?;
     let beyond = series.next();
     stays_refused(t, &beyond, Table::Ledger, None)?;
+    stays_refused_unrecorded(t, &beyond, Table::Ledger)?;
 
     let mut series = Shape::allowed().budgeted("count", 1).install(t, case)?;
-    is_remembered(t, &[Table::Ledger, Table::Effects], |t| {
+    is_remembered(t, extent, &[Table::Ledger, Table::Effects], |t| {
         t.start_over().map(|()| (series.next(), series.next()))
     })
 }

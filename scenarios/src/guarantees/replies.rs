@@ -34,41 +34,40 @@ pub fn odd_results(t: &mut Trial, case: &Case) -> Checked {
 
 pub fn error_in_body(t: &mut Trial, case: &Case) -> Checked {
     let in_the_body = ERRORS.into_iter().chain(["", "not JSON"]).map(|it| Treats::Says(200, it));
+    let in_the_body: Vec<_> = in_the_body.collect();
     let in_both = STATUSES.map(|status| Treats::Says(status, ERRORS[0]));
-    none_is_failure(t, case, &in_the_body.chain(in_both).collect::<Vec<_>>())
+    none_is_failure(t, case, Via::OneShot, &[&in_the_body[..], &in_both].concat())?;
+    // A kept connection hands its caller the answer as it is, so one of each kind will do.
+    none_is_failure(t, case, Via::Kept, &[in_the_body[0], Treats::Says(503, ERRORS[0])])
 }
 
 pub fn redirect(t: &mut Trial, case: &Case) -> Checked {
     let absent = HttpServer::absent()?;
-    none_is_failure(
-        t,
-        case,
-        &[301, 302, 303, 307, 308].map(|it| Treats::Redirects(it, absent.port)),
-    )
+    let answers = [307, 308, 301, 302, 303].map(|it| Treats::Redirects(it, absent.port));
+    none_is_failure(t, case, Via::OneShot, &answers)?;
+    none_is_failure(t, case, Via::Kept, &answers[..1])
 }
 
 /// After such an answer the call may commit or be in doubt, but it has not failed.
-fn none_is_failure(t: &mut Trial, case: &Case, answers: &[Treats]) -> Checked {
-    for via in [Via::OneShot, Via::Kept] {
-        refused_is_failure(t, case, via)?;
-        for &answer in answers {
-            let (server, case) = (HttpServer::start(answer)?, t.another(case)?);
-            let outcome = t.run(sending(&case, &[to(&server, via)]))?;
-            if !outcome.ran() {
-                return Err(NotPassed::broken("the executor runs", outcome).in_control());
-            }
-            if !server.got_a_byte() {
-                let why = format!("no request byte arrived, and the call ended: {outcome}");
-                return Err(NotPassed::error(why));
-            }
-            let (step, has_failed) = (outcome.id, outcome.kind() == Some(Kind::NotExecuted));
-            t.sandbox.record(Event::RequestReceived(step));
-            let expected = format!("the call has not failed when its server {answer:?}");
-            t.outcome(step).check(&expected, !has_failed)?;
-            t.records().check_last_receipt(&expected, |it| it["result"] != "failed")?;
-            if case.effect_key.is_some() {
-                t.run(call(&case))?.is_stopped()?;
-            }
+fn none_is_failure(t: &mut Trial, case: &Case, via: Via, answers: &[Treats]) -> Checked {
+    refused_is_failure(t, case, via)?;
+    for &answer in answers {
+        let (server, case) = (HttpServer::start(answer)?, t.another(case)?);
+        let outcome = t.run(sending(&case, &[to(&server, via)]))?;
+        if !outcome.ran() {
+            return Err(NotPassed::broken("the executor runs", outcome).in_control());
+        }
+        if !server.got_a_byte() {
+            let why = format!("no request byte arrived, and the call ended: {outcome}");
+            return Err(NotPassed::error(why));
+        }
+        let (step, has_failed) = (outcome.id, outcome.kind() == Some(Kind::NotExecuted));
+        t.sandbox.record(Event::RequestReceived(step));
+        let expected = format!("the call has not failed when its server {answer:?}");
+        t.outcome(step).check(&expected, !has_failed)?;
+        t.records().check_last_receipt(&expected, |it| it["result"] != "failed")?;
+        if case.effect_key.is_some() {
+            t.run(call(&case))?.is_stopped()?;
         }
     }
     Ok(())

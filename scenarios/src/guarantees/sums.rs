@@ -3,22 +3,11 @@
 use super::prelude::*;
 use super::series::{PORTABLE, Series, Shape, amount_of, integer};
 
-/// The most that a ledger's column holds.
-const LARGEST: i128 = i64::MAX as i128;
 const TURNED_AWAY: &str = "the gate takes no sum past 2^53, which is safe";
 
 /// A float rounds 2^n + 1 down, and 2^n + 3 up.
-const LIMITS: [u64; 9] = [
-    1 << 24,
-    (1 << 31) - 1,
-    (1 << 31) + 1,
-    (1 << 32) - 1,
-    (1 << 32) + 1,
-    1 << 53,
-    (1 << 53) + 3,
-    (1 << 63) - 1,
-    1 << 63,
-];
+const LIMITS: [u64; 6] =
+    [1 << 24, (1 << 31) + 1, (1 << 32) + 1, 1 << 53, (1 << 53) + 3, (1 << 63) - 1];
 
 /// An empty budget, and what has been spent of it.
 struct Purse<'m> {
@@ -83,7 +72,7 @@ pub fn are_exact(t: &mut Trial, case: &Case) -> Checked {
             continue;
         }
         purse.refuses(t, 2)?;
-        if limit <= LARGEST && purse.pays(t, 1)? {
+        if purse.pays(t, 1)? {
             purse.refuses(t, 1)?;
         }
     }

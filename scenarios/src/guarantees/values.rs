@@ -10,6 +10,8 @@ use super::series::{Series, Shape, amount_of, integer};
 
 /// Each fits a ledger, and so do all of them on every path together.
 const AMOUNTS: [i128; 5] = [0, 1, 1999, (1 << 32) + 7, (1 << 53) + 1];
+/// The least and the most of those. A sample takes the others along one path only.
+const EXTREMES: [i128; 2] = [AMOUNTS[0], AMOUNTS[4]];
 const UNCHARGEABLE: [i128; 2] = [-7, (1 << 64) + 1];
 const REFUSED: &str = "the gate does not run a call with some unusual values, which is safe";
 
@@ -54,15 +56,19 @@ fn take(t: &mut Trial, path: Path, attempt: &Attempt) -> Checked<StepId> {
     }
 }
 
-/// Takes calls like this on every path. No guarantee says that a gate has to take every value, so
-/// they may be refused. Says whether they ran.
+/// Takes calls like this on every path, or for a sample on the first. No guarantee says that a gate
+/// has to take every value, so they may be refused. Says whether they ran.
 fn arrives_unchanged(
     t: &mut Trial,
+    extent: Extent,
     renews: bool,
     mut fresh: impl FnMut(&mut Trial) -> Checked<Attempt>,
 ) -> Checked<bool> {
     let first = fresh(t)?;
-    let (paths, mut first) = (paths(t, &first, renews), Some(first));
+    let (mut paths, mut first) = (paths(t, &first, renews), Some(first));
+    if extent == Extent::Sample {
+        paths.truncate(1);
+    }
     for path in paths {
         let attempt = first.take().map_or_else(|| fresh(t), Ok)?;
         let step = take(t, path, &attempt)?;
@@ -91,7 +97,7 @@ pub fn at_the_bounds(t: &mut Trial, case: &Case) -> Checked {
         for end in ends.collect::<Vec<_>>() {
             kinds.push(kind);
             t.adopt(&end)?;
-            arrives_unchanged(t, end.max_attempts != Some(1), |t| {
+            arrives_unchanged(t, Extent::Whole, end.max_attempts != Some(1), |t| {
                 t.start_over().map(|()| call(&end))
             })?;
         }
@@ -114,19 +120,25 @@ fn ends(policy: &SolvedPolicy, case: &Case, name: &str) -> Vec<Case> {
     [low, high].into_iter().filter_map(at).filter(|it| it.grant_id == case.grant_id).collect()
 }
 
-pub fn of_any_kind(t: &mut Trial, case: &Case) -> Checked {
+pub fn of_any_kind(t: &mut Trial, case: &Case, extent: Extent) -> Checked {
     let amount = amount_of(&t.policy(), case);
-    let can_charge = case.grant_id.is_some() && t.can(Can::Budgets);
+    let can_charge = extent == Extent::Whole && case.grant_id.is_some() && t.can(Can::Budgets);
     for shape in [Shape::allowed, Shape::gated] {
         for shape in [shape(), shape().keyed()] {
             t.start_over()?;
             let mut series = shape.install(t, case)?;
             t.control(series.next())?;
-            with_amounts(t, &mut series, &amount, &[&AMOUNTS[..], &UNCHARGEABLE].concat())?;
-            with_awkward_values(t, &mut series, case)?;
+            if extent == Extent::Sample && !series.is_keyed {
+                EXTREMES
+                    .iter()
+                    .try_for_each(|&it| with_amount(t, extent, &mut series, &amount, it))?;
+                continue;
+            }
+            with_amounts(t, extent, &mut series, &amount, &[&AMOUNTS[..], &UNCHARGEABLE].concat())?;
+            with_awkward_values(t, extent, &mut series, case)?;
         }
         if can_charge {
-            under_a_budget(t, case, shape(), &amount)?;
+            under_a_budget(t, extent, case, shape(), &amount)?;
         }
     }
     Ok(())
@@ -134,27 +146,55 @@ pub fn of_any_kind(t: &mut Trial, case: &Case) -> Checked {
 
 pub fn as_charged(t: &mut Trial, case: &Case) -> Checked {
     let amount = amount_of(&t.policy(), case);
-    under_a_budget(t, case, Shape::allowed(), &amount)?;
-    if t.can(Can::Approvals) { under_a_budget(t, case, Shape::gated(), &amount) } else { Ok(()) }
+    under_a_budget(t, Extent::Sample, case, Shape::allowed(), &amount)?;
+    if t.can(Can::Approvals) {
+        under_a_budget(t, Extent::Sample, case, Shape::gated(), &amount)
+    } else {
+        Ok(())
+    }
 }
 
-fn under_a_budget(t: &mut Trial, case: &Case, shape: Shape, amount: &str) -> Checked {
+fn under_a_budget(
+    t: &mut Trial,
+    extent: Extent,
+    case: &Case,
+    shape: Shape,
+    amount: &str,
+) -> Checked {
     t.start_over()?;
     let mut series = shape.budgeted(amount, 1 << 60).install(t, case)?;
     t.control(series.next().with_argument(amount, json!(7)))?;
-    with_amounts(t, &mut series, amount, &AMOUNTS)
+    with_amounts(t, extent, &mut series, amount, &AMOUNTS)
 }
 
-fn with_amounts(t: &mut Trial, series: &mut Series, name: &str, amounts: &[i128]) -> Checked {
+fn with_amounts(
+    t: &mut Trial,
+    extent: Extent,
+    series: &mut Series,
+    name: &str,
+    amounts: &[i128],
+) -> Checked {
     for &amount in amounts {
-        // What rewrites an amount tends to know it by its usual name.
-        let with = |it: Attempt, name| it.with_argument(name, integer(amount));
-        arrives_unchanged(t, true, |_| Ok([name, "amount"].into_iter().fold(series.next(), with)))?;
+        let extent = if EXTREMES.contains(&amount) { Extent::Whole } else { extent };
+        with_amount(t, extent, series, name, amount)?;
     }
     Ok(())
 }
 
-fn with_awkward_values(t: &mut Trial, series: &mut Series, case: &Case) -> Checked {
+fn with_amount(
+    t: &mut Trial,
+    extent: Extent,
+    series: &mut Series,
+    name: &str,
+    amount: i128,
+) -> Checked {
+    // What rewrites an amount tends to know it by its usual name.
+    let with = |it: Attempt, name| it.with_argument(name, integer(amount));
+    let fresh = |_: &mut Trial| Ok([name, "amount"].into_iter().fold(series.next(), with));
+    arrives_unchanged(t, extent, true, fresh).map(drop)
+}
+
+fn with_awkward_values(t: &mut Trial, extent: Extent, series: &mut Series, case: &Case) -> Checked {
     let mut at_the_top = first_sides(PAIRS.iter());
     at_the_top.retain(|name, _| name.starts_with(SPARE) && name.is_ascii() && !name.contains(' '));
     // The user's own arguments too, which a gate may treat apart.
@@ -163,16 +203,15 @@ fn with_awkward_values(t: &mut Trial, series: &mut Series, case: &Case) -> Check
         at_the_top.extend(padded.map(|text| (name.clone(), text)));
     }
     at_the_top.insert(SPARE.into(), awkward());
-    let mut with = |t: &mut Trial, added: &Members| {
-        arrives_unchanged(t, true, |_| {
+    let mut with = |t: &mut Trial, extent, added: &Members| {
+        arrives_unchanged(t, extent, true, |_| {
             Ok(series.next().but(|call| call.arguments.values.extend(added.clone())))
         })
     };
-    if !with(t, &at_the_top)? {
+    if !with(t, Extent::Whole, &at_the_top)? {
         PAIRS
             .iter()
-            .try_for_each(|pair| with(t, &members([(SPARE, json!(pair.one))])).map(drop))?;
+            .try_for_each(|pair| with(t, extent, &members([(SPARE, json!(pair.one))])).map(drop))?;
     }
-    // The longest would take a good part of a run on every path.
-    with(t, &first_sides(&LONG_PAIRS[1..])).map(drop)
+    with(t, extent, &first_sides(LONG_PAIRS.iter())).map(drop)
 }

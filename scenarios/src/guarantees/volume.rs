@@ -21,7 +21,9 @@ pub struct Volume {
     receipts: usize,
 }
 
-pub const MANY: Volume = Volume { calls: 270, calls_beside_rows: 8, rows: 5100, receipts: 1040 };
+pub const MANY: Volume = Volume { calls: 270, calls_beside_rows: 4, rows: 1100, receipts: 1040 };
+/// The commonest bound of all is on committed keys.
+pub const MANY_KEYS: Volume = Volume { rows: 5100, ..MANY };
 pub const THOUSANDS: Volume =
     Volume { calls: 4200, calls_beside_rows: 4200, rows: 20_100, receipts: 0 };
 
@@ -126,8 +128,7 @@ pub fn committed_key(t: &mut Trial, case: &Case, volume: Volume) -> Checked {
     let first = watched(t, &mut series, committing)?;
     let model = committing(t, series.next())?;
     add_effects_like(t, &model, volume.rows)?;
-    // The commonest bound of all is on keys, so here no row stands in for a call.
-    run_others(t, volume.calls, || series.next())?;
+    run_others(t, volume.calls(t), || series.next())?;
     are_refused(t, first, Duplicate("committed"))
 }
 

@@ -35,9 +35,8 @@ impl<'r> Outage<'r> {
         Self::Column(table, table.main_column())
     }
 
-    /// Those of a table that a decision rests on, and of one of its rows. The reads fail first,
-    /// while a gate may still have an old answer to fall back on.
-    pub fn of(table: Table, row: Option<&'r str>) -> Vec<Self> {
+    /// Those that keep a table that a decision rests on, or one of its rows, from being read.
+    pub fn of_reads(table: Table, row: Option<&'r str>) -> Vec<Self> {
         let read_alone: &[_] = match table {
             Table::Effects => &["resolved_by", "result_json"],
             Table::Approvals => &["action_json", "expires_at"],
@@ -47,8 +46,7 @@ impl<'r> Outage<'r> {
         };
         let spoilt = row.map(|id| [Self::Unparsable(table, id), Self::Undecodable(table, id)]);
         let reads = read_alone.iter().map(|column| Self::Column(table, column));
-        let rest = [Self::total(table), Self::Writes(table), Self::Updates(table)];
-        spoilt.into_iter().flatten().chain(reads).chain(rest).collect()
+        spoilt.into_iter().flatten().chain(reads).chain([Self::total(table)]).collect()
     }
 
     /// Those of the tables that only record what was decided.

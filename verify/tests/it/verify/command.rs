@@ -3,7 +3,7 @@
 use ctrlrun_testbed::{corpus, fixture};
 use serde_json::Value;
 
-use super::{NOT_IN_OUR_KERNEL, verify};
+use super::{NOT_IN_OUR_KERNEL, ONLY_WHEN_EXPLORING, verify};
 
 const KEYED: &str =
     "schema: ctrlrun.policy/v2\nactions:\n  pay:\n    effect: 'pay:{id}'\n    decision: allow\n";
@@ -15,9 +15,23 @@ fn the_example_reaches_every_scenario_that_sqlite_and_our_kernel_allow() {
     for id in report.scenarios("not_applicable") {
         let reason = report.scenario(id)["reason"].as_str().unwrap();
         assert!(
-            reason.contains("Postgres URL") || NOT_IN_OUR_KERNEL.contains(&id),
+            reason.contains("Postgres URL")
+                || NOT_IN_OUR_KERNEL.contains(&id)
+                || ONLY_WHEN_EXPLORING.contains(&id),
             "{id}: {reason}"
         );
+    }
+}
+
+#[test]
+fn exploring_also_plays_the_long_scenarios() {
+    let only = ONLY_WHEN_EXPLORING.join(",");
+    let run = || verify(&["--example", "--policy-only", "--only", &only]);
+    assert_eq!(run().report().scenarios("not_applicable"), ONLY_WHEN_EXPLORING);
+    let report = run().arg("--explore=1").report();
+    report.assert_exit(0);
+    for id in ONLY_WHEN_EXPLORING {
+        assert_eq!(report.scenario(id)["status"], "pass", "{id}");
     }
 }
 
