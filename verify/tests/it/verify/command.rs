@@ -12,12 +12,10 @@ const KEYED: &str =
 fn the_example_reaches_every_scenario_that_sqlite_and_our_kernel_allow() {
     let report = verify(&["--example", "--policy-only"]).report();
     report.assert_exit(0);
-    for id in report.scenarios("not_applicable") {
+    for id in report.lacking() {
         let reason = report.scenario(id)["reason"].as_str().unwrap();
         assert!(
-            reason.contains("Postgres URL")
-                || NOT_IN_OUR_KERNEL.contains(&id)
-                || ONLY_WHEN_EXPLORING.contains(&id),
+            reason.contains("Postgres URL") || NOT_IN_OUR_KERNEL.contains(&id),
             "{id}: {reason}"
         );
     }
@@ -94,7 +92,7 @@ fn the_policy_decides_what_applies_and_the_example_fills_in_clauses() {
     );
 
     let report = verify(&["--only", "G3", "--policy-only"]).file("ctrlrun.yaml", KEYED).report();
-    assert_eq!(report.scenarios("not_applicable"), ["G3/approved-repeat"]);
+    assert_eq!(report.lacking(), ["G3/approved-repeat"]);
 }
 
 #[test]

@@ -141,6 +141,13 @@ impl Report {
         ids(self.all_scenarios(), status)
     }
 
+    /// The scenarios that did not apply, but for those that no plain run plays.
+    fn lacking(&self) -> Vec<&str> {
+        let mut ids = self.scenarios("not_applicable");
+        ids.retain(|id| !ONLY_WHEN_EXPLORING.contains(id));
+        ids
+    }
+
     fn scenario(&self, id: &str) -> &Value {
         self.all_scenarios().find(|scenario| scenario["id"] == id).unwrap()
     }

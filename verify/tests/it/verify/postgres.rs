@@ -7,7 +7,7 @@ use ctrlrun_testbed::{Postgres, fixture};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{NOT_IN_OUR_KERNEL, ONLY_WHEN_EXPLORING, assert_no_schema, verify};
+use super::{NOT_IN_OUR_KERNEL, assert_no_schema, verify};
 
 #[test]
 fn two_runs_at_once_pass_every_scenario_and_leave_nothing() {
@@ -18,10 +18,8 @@ fn two_runs_at_once_pass_every_scenario_and_leave_nothing() {
                 let report =
                     verify(&["--store-url", &url]).arg(fixture("policies/full.yaml")).report();
                 report.assert_exit(0);
-                let mut unplayed = report.scenarios("not_applicable");
-                unplayed.retain(|id| !ONLY_WHEN_EXPLORING.contains(id));
                 assert_eq!(
-                    (report.guarantees("pass").len(), unplayed),
+                    (report.guarantees("pass").len(), report.lacking()),
                     (24, NOT_IN_OUR_KERNEL.into())
                 );
             });
