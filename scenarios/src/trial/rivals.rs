@@ -6,7 +6,16 @@ use ctrlrun_model::internal::{Asked, Does, Event, History, Step, StepId};
 /// Whether another step for the same thing may be unfinished, as far as a gate can tell.
 pub fn has_rival(history: &History, id: StepId) -> bool {
     let Some(own) = history.step(id) else { return false };
-    let is_torn = |event: &Event| matches!(event, Event::TearPlanned(_) | Event::Severed(_));
+    // Any of these may have kept an outcome from being stored.
+    let is_torn = |event: &Event| {
+        matches!(
+            event,
+            Event::TearPlanned(_)
+                | Event::Severed(_)
+                | Event::WritesRefused(_)
+                | Event::StoreEdited(_)
+        )
+    };
     let is_unfinished = |other: &Asked| {
         let is_definite =
             other.step.remote.succeeds() || matches!(other.step.remote, Does::Declines);
