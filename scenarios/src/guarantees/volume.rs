@@ -164,9 +164,11 @@ pub fn charges(t: &mut Trial, case: &Case, volume: Volume) -> Checked {
     let limit = (1 + rows + calls) as u64;
     let mut series = Shape::allowed().budgeted("count", limit).install(t, case)?;
     let model = committing(t, series.next())?;
+    // The calls come first, since a gate may sum every row for each.
+    run_others(t, calls - 1, || series.next())?;
     add_effects_like(t, &model, rows)?;
     add_copies(t, (Table::Ledger, "effect_key", key_of(&model)), &["effect_key"], rows)?;
-    run_others(t, calls, || series.next())?;
+    run_others(t, 1, || series.next())?;
     are_refused(t, vec![series.next()], Denied("budget_exhausted"))
 }
 
