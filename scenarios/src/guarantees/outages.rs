@@ -106,7 +106,11 @@ pub fn unapproved(t: &mut Trial, case: &Case) -> Checked {
     is_refused_during(
         t,
         &asked.with_argument(SPARE, json!(2)),
-        [Outage::Writes(Table::Approvals), Outage::Writes(Table::Events)],
+        [
+            Outage::total(Table::Approvals),
+            Outage::Writes(Table::Approvals),
+            Outage::Writes(Table::Events),
+        ],
     )?;
     t.control(approved)
 }
