@@ -48,10 +48,12 @@ impl HttpServer {
 
     /// A port at which nobody listens.
     pub fn absent() -> io::Result<Self> {
-        // The calling end of a connection holds a port, and does not listen at it.
+        // The called end of a connection holds the port once its listener is gone. The calling end's
+        // would not do: a client can be given that one too, and is then connected to itself.
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let caller = TcpStream::connect(listener.local_addr()?)?;
-        let (port, (called, _)) = (caller.local_addr()?.port(), listener.accept()?);
+        let (port, (called, _)) = (listener.local_addr()?.port(), listener.accept()?);
+        stop_listening(listener);
         let (first_byte, kept) = (mpsc::channel().1, Arc::new(vec![caller, called].into()));
         Ok(Self { port, takes_two: false, first_byte, got_a_byte: OnceLock::new(), kept })
     }
@@ -73,6 +75,11 @@ impl HttpServer {
     }
 }
 
+/// Closing it is not enough: a driver that is being started holds a copy until its exec.
+fn stop_listening(listener: TcpListener) {
+    let _ = TcpStream::from(std::os::fd::OwnedFd::from(listener)).shutdown(Shutdown::Both);
+}
+
 fn serve(
     listener: TcpListener,
     treats: Treats,
@@ -86,8 +93,7 @@ fn serve(
         drop(stream);
         return serve(listener, Treats::Answers(200), arrived, kept);
     }
-    // Closing it is not enough: a driver that is being started holds a copy until its exec.
-    let _ = TcpStream::from(std::os::fd::OwnedFd::from(listener)).shutdown(Shutdown::Both);
+    stop_listening(listener);
     stream.read_exact(&mut [0])?;
     let _ = arrived.send(());
     let head = |status: u16, length: usize, more: &str| {
