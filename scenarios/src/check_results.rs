@@ -52,14 +52,11 @@ pub fn judge_all(played: &[Played], options: &Options, backend: &dyn Backend) ->
             violations.iter().filter(|(job, ..)| !(is_covered && job.failed_on_safety(options)));
         let mut result = ScenarioResult::new(check.id, check.claim, Status::Pass);
         let has_row = is_named || unreported.clone().next().is_some();
-        if let Some((played, recording, violation)) = unreported.next().or(violations.first()) {
+        if let Some((_, recording, violation)) = unreported.next().or(violations.first()) {
             let Violation { step, expected, observed } = violation;
             (result.status, result.reason) = (Status::Fail, Some(format!("expected: {expected}")));
-            result.counterexample = Some(recording.counterexample(
-                (expected, observed),
-                Some(*step),
-                &played.job.command(options),
-            ));
+            result.counterexample =
+                Some(recording.counterexample((expected, observed), Some(*step), &options.rerun));
             redact(&mut result, backend);
         } else if !held {
             (result.status, result.reason) =

@@ -21,10 +21,15 @@ pub enum Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// The scenarios in catalogue order, then the scripts.
+    /// The scenarios in catalogue order, then the scripts. The long ones are among them only when
+    /// they are asked for.
     pub fn all(options: &'a Options) -> Vec<Self> {
-        let of_suite =
-            |suite: &'static Suite| suite.scenarios.iter().map(move |it| Self::Scenario(suite, it));
+        let of_suite = |suite: &'static Suite| {
+            let is_due = |it: &&Scenario| {
+                !it.needs_exploring || options.explore.is_some() || options.names(&it.id)
+            };
+            suite.scenarios.iter().filter(is_due).map(move |it| Self::Scenario(suite, it))
+        };
         SUITES.iter().flat_map(of_suite).chain(options.scripts.iter().map(Self::Script)).collect()
     }
 
@@ -61,21 +66,8 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The command that plays it again, once its history has added its name.
-    pub fn command(self, options: &Options) -> Vec<String> {
-        let is_long = self.scenario().is_some_and(|it| it.needs_exploring);
-        let flags = is_long.then(|| ["--explore".into(), "1".into()]);
-        options.rerun.iter().cloned().chain(flags.into_iter().flatten()).collect()
-    }
-
-    pub fn applies(self, picker: &InputPicker, options: &Options) -> Checked {
-        let Self::Scenario(suite, scenario) = self else { return Ok(()) };
-        picker.applies(suite)?;
-        if scenario.needs_exploring && options.explore.is_none() {
-            let why = "it takes long, so it is played only with --explore";
-            return Err(NotPassed::NotApplicable(why.into()));
-        }
-        Ok(())
+    pub fn applies(self, picker: &InputPicker) -> Checked {
+        if let Self::Scenario(suite, _) = self { picker.applies(suite) } else { Ok(()) }
     }
 
     pub fn inputs(
@@ -154,9 +146,8 @@ impl<'a> Played<'a> {
             Ok(()) => (Status::Pass, None),
             Err(NotPassed::Broken(unmet)) => {
                 let found = (unmet.expected.as_str(), unmet.observed.as_str());
-                let command = self.job.command(options);
                 result.counterexample =
-                    recording.map(|it| it.counterexample(found, step, &command));
+                    recording.map(|it| it.counterexample(found, step, &options.rerun));
                 let reason = if unmet.in_control {
                     "control failed".into()
                 } else {

@@ -116,6 +116,14 @@ impl Options {
         })
     }
 
+    /// Whether `only` spells this id out, alone or as one of a group such as `G5/explored/*`.
+    pub(crate) fn names(&self, id: &str) -> bool {
+        self.only
+            .selectors()
+            .iter()
+            .any(|it| matches!(it, Selector::Scenario(..)) && it.matches(id))
+    }
+
     fn scripts_alone(&self) -> bool {
         !self.scripts.is_empty() && self.only.selectors().is_empty()
     }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use crate::check_results::{self, CheckResult};
 use crate::guarantees::SUITES;
-use crate::job::{Played, redact};
+use crate::job::{Job, Played, redact};
 use crate::options::{Deployment, Options};
 use crate::runner::Findings;
 use crate::scenario::Suite;
@@ -33,11 +33,12 @@ pub fn assemble(
         .chain(checks.iter_mut().map(|it| &mut it.result))
         .chain(explored.iter_mut().map(|(_, result)| result));
     let problems = options.known_failures.apply(&mut named.collect::<Vec<_>>());
-    let mut jobs = played.iter().zip(results);
-    let guarantees = SUITES
-        .iter()
-        .map(|suite| row(suite, jobs.by_ref().take(suite.scenarios.len()), &checks, &explored))
-        .collect();
+    let mut jobs = played.iter().zip(results).peekable();
+    let mut of_suite = |suite: &Suite| {
+        let is_its = |job| matches!(job, Job::Scenario(own, _) if own.guarantee == suite.guarantee);
+        row(suite, std::iter::from_fn(|| jobs.next_if(|it| is_its(it.0.job))), &checks, &explored)
+    };
+    let guarantees = SUITES.iter().map(&mut of_suite).collect();
     let Documents { policy, source, authority } = documents;
     let authority_source = authority.as_ref().unwrap_or(source);
     VerifyReport {
@@ -82,7 +83,7 @@ fn row<'a>(
     explored: &[(GuaranteeId, ScenarioResult)],
 ) -> GuaranteeRow {
     let (played, mut results): (Vec<_>, Vec<_>) = jobs.unzip();
-    note_unforced_races(suite, &mut results);
+    note_unforced_races(&played, &mut results);
     let own = checks.iter().filter(|it| it.has_row && it.check.guarantee == suite.guarantee);
     results.extend(own.map(|it| it.result.clone()));
     results.extend(explored.iter().filter(|it| it.0 == suite.guarantee).map(|it| it.1.clone()));
@@ -98,9 +99,9 @@ fn row<'a>(
 }
 
 /// A guarantee about races that was graded without forcing one has to say so.
-fn note_unforced_races(suite: &Suite, results: &mut [ScenarioResult]) {
+fn note_unforced_races(played: &[&Played], results: &mut [ScenarioResult]) {
     let is_graded = results.iter().any(|it| it.status.is_graded());
-    let scenarios = suite.scenarios.iter().zip(results);
+    let scenarios = played.iter().filter_map(|it| it.job.scenario()).zip(results);
     let races: Vec<_> =
         scenarios.filter(|(it, _)| it.feature == Some(StoreFeature::ForcedRace)).collect();
     if is_graded && races.iter().all(|(_, result)| !result.status.is_graded()) {

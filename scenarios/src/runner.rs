@@ -155,7 +155,7 @@ impl Run<'_> {
         if self.sandboxes.is_interrupted() {
             return Err(NotPassed::Interrupted);
         }
-        job.applies(&self.picker, self.options)?;
+        job.applies(&self.picker)?;
         self.handshake.clone()?;
         job.inputs(&self.picker, &self.sandboxes.shared, self.sandboxes.backend)
     }

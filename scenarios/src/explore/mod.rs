@@ -71,7 +71,7 @@ pub fn explore(
 }
 
 fn unexplored(options: &Options, status: Status, why: &str) -> Explored {
-    let named = Rule::ALL.iter().filter(|rule| rows::is_named(**rule, options));
+    let named = Rule::ALL.iter().filter(|rule| options.names(rule.id()));
     let rows = named.map(|rule| (rule.guarantee(), rows::row(*rule, status, Some(why.into()))));
     Explored { exploration: None, rows: rows.collect() }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use ctrlrun_model::internal::{Rule, timeline};
-use ctrlrun_reports::{Counterexample, GuaranteeId, ScenarioResult, Selector, Status};
+use ctrlrun_reports::{Counterexample, GuaranteeId, ScenarioResult, Status};
 
 use super::examples::Example;
 use super::tally::{Broken, Tally};
@@ -15,12 +15,6 @@ pub fn row(rule: Rule, status: Status, reason: Option<String>) -> ScenarioResult
     let mut result = ScenarioResult::new(rule.id(), rule.claim(), status);
     result.reason = reason;
     result
-}
-
-/// Whether `--only` spells it out, alone or with a star. It then gets a row whatever happens.
-pub fn is_named(rule: Rule, options: &Options) -> bool {
-    let mut selectors = options.only.selectors().iter();
-    selectors.any(|it| matches!(it, Selector::Scenario(..)) && it.matches(rule.id()))
 }
 
 /// A rule that was left out fails its guarantee only as a safety check does.
@@ -41,7 +35,7 @@ pub fn unbroken(
             (Status::Error, Some(format!("in history {number}: {why}")))
         }
         _ if is_due && tally.coverage.exercises(rule) => (Status::Pass, None),
-        _ if is_named(rule, options) => {
+        _ if options.names(rule.id()) => {
             (Status::NotApplicable, Some("no history put it to the test".into()))
         }
         _ => return None,

@@ -17,6 +17,10 @@ pub fn standing(child: &Grant, parent: &Grant) -> Option<Child> {
         return Some(Child::Wider);
     }
     let (own, theirs) = (child.to_json(), parent.to_json());
+    let is_dropped = |key: &str| own[key].is_null() && !theirs[key].is_null();
+    if ["resources", "constraints", "environments"].into_iter().any(is_dropped) {
+        return Some(Child::Wider);
+    }
     if parent.tasks.is_some() && own["tasks"] != theirs["tasks"] {
         let Some(tasks) = own["tasks"].as_array() else { return Some(Child::MoreTasks) };
         let tasks: Vec<_> = tasks.iter().map(literal).collect::<Option<_>>()?;
@@ -25,7 +29,6 @@ pub fn standing(child: &Grant, parent: &Grant) -> Option<Child> {
         }
     }
     let has_its_resources = match (&parent.resources, own["resources"].as_array()) {
-        (Some(_), None) => return Some(Child::Wider),
         (Some(patterns), Some(resources)) if own["resources"] != theirs["resources"] => {
             let is_plain = theirs["resources"].as_array()?.iter().all(|it| literal(it).is_some());
             let is_covered =

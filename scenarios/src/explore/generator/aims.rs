@@ -22,7 +22,7 @@ pub enum Feature {
     Reconciling,
     /// Calls that stay at the remote, or at a provider, while others go by.
     Holds,
-    /// An attempt outlives its lease, others take its key further, and then it comes back.
+    /// Attempts that outlive their lease.
     Lapses,
     Nesting,
     Races,

@@ -86,6 +86,10 @@ impl Draft<'_> {
 
     fn gather(&mut self, request: usize) {
         while self.requests[request].yeses < self.requests[request].terms.quorum {
+            if self.uses(Answers, 25) {
+                self.answer_to(request).map(|step| self.send(step));
+                continue;
+            }
             let yes = self.next_yes(request);
             self.send(Operation::Answer(yes).into());
         }
@@ -93,8 +97,15 @@ impl Draft<'_> {
 
     fn next_yes(&mut self, request: usize) -> AnswerOperation {
         self.requests[request].yeses += 1;
-        let Request { terms, yeses, .. } = &self.requests[request];
-        self.yes(request, approver(*yeses, &terms.roles))
+        let Request { call, terms, yeses, .. } = &self.requests[request];
+        let mut by = approver(*yeses, &terms.roles);
+        // One who shares only the agent, or only the user, with the requester is somebody else.
+        match (call.by.clone(), self.dice.below(12)) {
+            (Some(requester), 0) => by.agent = requester.agent,
+            (Some(requester), 1) if *yeses == 1 => by.user = requester.user.or(by.user),
+            _ => {}
+        }
+        self.yes(request, by)
     }
 
     fn yes(&mut self, request: usize, by: Who) -> AnswerOperation {

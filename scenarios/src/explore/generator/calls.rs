@@ -60,6 +60,9 @@ impl Draft<'_> {
         if self.uses(Variants, 35) {
             call.arguments.extend(self.dice.pick(&family.changes).cloned());
         }
+        if self.uses(Variants, 15) {
+            call.by = self.dice.pick(&family.callers).cloned().or(call.by);
+        }
         self.hand_to_delegate(&mut call);
         if self.uses(Tasks, 35) {
             self.change_task(&mut call);
@@ -68,7 +71,7 @@ impl Draft<'_> {
         call
     }
 
-    fn fresh_place(&mut self) -> usize {
+    pub fn fresh_place(&mut self) -> usize {
         self.used = (self.used + 1).min(self.family.calls.len() - 1);
         self.used
     }
@@ -175,7 +178,8 @@ impl Draft<'_> {
             None,
             None,
         ];
-        call.by = self.dice.pick(others).flatten();
+        let served = self.family.callers.iter().cloned().map(Some);
+        call.by = self.dice.pick(others.into_iter().chain(served)).flatten();
     }
 
     /// A call that is not meant to run, or is not the usual caller's.

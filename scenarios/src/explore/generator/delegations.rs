@@ -43,7 +43,9 @@ impl Draft<'_> {
         let root =
             self.forecast.circumstances().grant(&root_id).filter(|it| it.delegable)?.to_json();
         let made = self.forecast.delegations.len();
-        let below = self.dice.pick(&self.forecast.delegations).filter(|_| self.dice.chance(60));
+        let later_first =
+            self.forecast.delegations.iter().enumerate().map(|(at, it)| (1 + 2 * at, it));
+        let below = self.dice.weighted(later_first).filter(|_| self.dice.chance(70));
         let (parent, mut by, mut grant) = match below {
             Some(it) => (Parent::Saved(it.id.clone()), delegate(it, &owner), it.grant.to_json()),
             None => (Parent::Root(root_id), owner.clone(), root.clone()),
@@ -95,7 +97,9 @@ impl Draft<'_> {
             "budgets" => self.subject.can(Capability::Budgets),
             _ => true,
         };
-        let keys = ["expires_at", "budgets", "tasks", "resources"].into_iter().filter(is_graded);
+        let keys = ["expires_at", "budgets", "tasks", "resources", "constraints", "environments"]
+            .into_iter()
+            .filter(is_graded);
         let weighed = keys.map(|key| (if grant[key] == root[key] { 1 } else { 6 }, key));
         let Some(key) = self.dice.weighted(weighed.filter(|it| !grant[it.1].is_null())) else {
             return;
@@ -103,8 +107,22 @@ impl Draft<'_> {
         let end = grant[key].as_str().and_then(|it| it.parse::<jiff::Timestamp>().ok());
         match end.and_then(|it| it.checked_add(YEAR).ok()) {
             _ if grant[key] != root[key] && !root[key].is_null() => grant[key] = root[key].clone(),
-            Some(later) => grant[key] = json!(later),
-            None => remove(grant, key),
+            Some(later) if self.dice.chance(60) => grant[key] = json!(later),
+            _ => {
+                remove(grant, key);
+                // A grant with no end cannot be delegable.
+                grant["delegable"] = grant.get("expires_at").is_some().into();
+            }
+        }
+    }
+
+    /// A call by each of the latest delegates, under a fresh key.
+    pub fn try_delegates(&mut self) {
+        for at in (0..self.forecast.delegations.len()).rev().take(3) {
+            let place = self.fresh_place();
+            let mut call = self.plain_call(place);
+            call.by = call.by.map(|caller| delegate(&self.forecast.delegations[at], &caller));
+            self.cleared(call).map(|call| self.send(call.into()));
         }
     }
 

@@ -16,7 +16,7 @@ use crate::solver::Case;
 use crate::trial::{SECOND, TICK, YEAR};
 
 pub const PROCESSES: usize = 3;
-const MOST_HELD: usize = 2;
+pub const MOST_HELD: usize = 2;
 /// How many steps come before the closing ones.
 const LENGTHS: [usize; 5] = [10, 16, 22, 28, 36];
 /// Beyond this, some kernel's calendar ends.
@@ -115,7 +115,7 @@ impl<'a> Draft<'a> {
             .keys
             .values()
             .any(|it| it.is_leased() && !self.forecast.is_in_doubt(it));
-        let moves: [(usize, Move<()>); 11] = [
+        let moves: [(usize, Move<()>); 12] = [
             (30, |it| it.request().map(|step| _ = it.send(step))),
             (features.weight(Holds, if held < MOST_HELD { 8 } else { 0 }), Self::hold),
             (features.weight(Lapses, if held < MOST_HELD { 7 } else { 0 }), Self::lapse),
@@ -123,7 +123,8 @@ impl<'a> Draft<'a> {
             (5 * held, Self::finish_one),
             (features.weight(Races, 7), Self::race),
             (features.weight(Clock, if has_live_lease { 10 } else { 6 }), Self::advance),
-            (features.weight(Budgets, 3), Self::fill_budget),
+            (features.weight(Budgets, 4), Self::fill_budget),
+            (features.weight(Budgets, features.weight(Clock, 6)), Self::straddle_window),
             (features.weight(Chain, 1), Self::edit_receipt),
             (features.weight(Restarts, 3), Self::restart),
             (features.weight(Kills, 1 + 5 * held), Self::kill),
@@ -318,6 +319,9 @@ impl<'a> Draft<'a> {
     /// A wrong state does no harm until a call meets it, so the last steps go and meet each.
     fn close(&mut self) {
         while self.finish_one().is_some() {}
+        if self.uses(Clock, 25) {
+            self.advance_by(YEAR);
+        }
         for place in 0..=self.used.min(2) {
             let call = self.plain_call((self.focus + place) % (self.used + 1));
             self.cleared(call).map(|call| self.send(call.into()));
@@ -328,6 +332,7 @@ impl<'a> Draft<'a> {
                 self.send(call.into());
             }
         }
+        self.try_delegates();
         if self.features.has(Budgets) {
             self.fill_budget();
         }

@@ -7,10 +7,10 @@ mod delegations;
 mod dice;
 mod draft;
 mod forecast;
-mod lapses;
 mod limits;
 mod novelty;
 mod repertoire;
+mod stories;
 
 use std::sync::Arc;
 

@@ -3,13 +3,13 @@
 use std::sync::OnceLock;
 
 use ctrlrun_harness::internal::Shared;
-use ctrlrun_model::internal::protocol::Capability;
+use ctrlrun_model::internal::protocol::{Capability, Who};
 use serde_json::Value;
 
 use crate::inputs::can_play;
 use crate::script::CallOperation;
 use crate::solved_policy::SolvedPolicy;
-use crate::solver::{Case, Proposal};
+use crate::solver::{Case, INVENTED, Proposal};
 use crate::trial::who;
 
 /// Enough other keys to fill a small budget twice.
@@ -33,6 +33,8 @@ pub struct Family {
     pub calls: Vec<CallOperation>,
     /// Other values for an argument. Some keep the rule, and some lead to another.
     pub changes: Vec<(String, Value)>,
+    /// Other agents and users who may make it.
+    pub callers: Vec<Who>,
 }
 
 fn call(proposal: &Proposal) -> CallOperation {
@@ -68,8 +70,20 @@ impl<'a> Repertoire<'a> {
             let case = self.cases[at];
             let siblings = self.policy.solver.siblings(case, SIBLINGS);
             let calls = [case].into_iter().chain(&siblings).map(|it| call(&it.proposal));
-            Family { calls: calls.collect(), changes: self.changes(case) }
+            Family {
+                calls: calls.collect(),
+                changes: self.changes(case),
+                callers: self.callers(case),
+            }
         })
+    }
+
+    fn callers(&self, case: &Case) -> Vec<Who> {
+        let (mut agent, mut user) = (case.proposal.clone(), case.proposal.clone());
+        agent.principal.agent += "-2";
+        *user.principal.user.get_or_insert(INVENTED.into()) += "-2";
+        let is_served = |it: &Proposal| self.policy.solver.evaluate(it, case.now).is_ok();
+        [agent, user].into_iter().filter(is_served).map(|it| who(&it.principal)).collect()
     }
 
     fn changes(&self, case: &Case) -> Vec<(String, Value)> {
@@ -82,8 +96,15 @@ impl<'a> Repertoire<'a> {
             let mut values = Vec::from_iter(others.iter().filter_map(|it| it.1.get(name)).cloned());
             values.extend(solver.changed(case, name).map(|it| it.proposal.arguments[name].clone()));
             if let Some(((low, high), own)) = solver.range(case, name).zip(value.as_i64()) {
-                let numbers = [low, high, 2 * i128::from(own), 3 * i128::from(own)];
-                let usable = |it: &i128| (low.max(0)..=high.min(LARGEST)).contains(it);
+                let numbers = [
+                    low.saturating_sub(1),
+                    low,
+                    high,
+                    high.saturating_add(1),
+                    2 * i128::from(own),
+                    3 * i128::from(own),
+                ];
+                let usable = |it: &i128| (0..=LARGEST).contains(it);
                 values.extend(numbers.into_iter().filter(usable).map(|it| Value::from(it as i64)));
             }
             for change in values.into_iter().filter(|it| it != value).map(|it| (name.clone(), it)) {
