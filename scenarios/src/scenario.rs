@@ -24,14 +24,6 @@ pub enum Play {
     OnPolicy(fn(&mut Trial) -> Checked),
 }
 
-/// How much of a table of attacks is played. The whole is for `--explore`, where it takes long.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
-    /// Each row and each column, but not every cell.
-    Sample,
-    Whole,
-}
-
 pub struct Scenario {
     pub id: String,
     pub claim: &'static str,

@@ -242,7 +242,18 @@ impl<'h> Log<'h> {
         let known_by = if it.time < began { began } else { ended };
         let ended_in_doubt = it.is_answered_by(ended)
             && (!it.step.step.remote.succeeds() || !self.is_done_by(it.step.id, usize::MAX));
-        ended_in_doubt || (has_lapsed(it, to) && !self.is_done_by(it.step.id, known_by))
+        // An earlier attempt that reports success puts the key in doubt, whoever holds it.
+        let is_contradicted = self.executions.iter().any(|earlier| {
+            let is_late =
+                self.replies.get(&earlier.step.id).is_none_or(|(replied, _)| *replied > it.time)
+                    && earlier.is_answered_by(ended);
+            earlier.time < it.time
+                && earlier.key() == it.key()
+                && earlier.step.step.remote.succeeds()
+                && is_late
+        });
+        let is_open = has_lapsed(it, to) || is_contradicted;
+        ended_in_doubt || (is_open && !self.is_done_by(it.step.id, known_by))
     }
 }
 

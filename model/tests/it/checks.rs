@@ -153,3 +153,13 @@ fn sound_histories_break_nothing() {
         assert_eq!(broken(&story.history), [""; 0], "story {place}");
     }
 }
+
+#[test]
+fn a_resolution_is_believed_once_an_earlier_attempts_success_has_put_the_key_in_doubt() {
+    let slow = story().start(plain("k"), Does::Succeeds);
+    let id = slow.last();
+    let renewed = slow.later(HOUR).resolves("failed").start(plain("k"), Does::Succeeds);
+    let overlapping = |story: Story| broken(&story.resolves("failed").runs(plain("k")).history);
+    assert_eq!(overlapping(renewed.clone()), ["G4/safety/no-overlap"]);
+    assert_eq!(overlapping(renewed.event(Event::RemoteAnswered(id))), [""; 0]);
+}

@@ -88,15 +88,9 @@ pub fn suite() -> Suite {
         ),
         scenario(
             "any-value",
-            "Small, huge and awkward values reach the executor unchanged, with or without approval.",
-            |t, case| values::of_any_kind(t, case, Extent::Sample),
+            "Small, huge and awkward values reach the executor unchanged, on every path.",
+            values::of_any_kind,
         ),
-        scenario(
-            "any-value-on-any-path",
-            "Each such value reaches the executor unchanged on every path, also under a budget.",
-            |t, case| values::of_any_kind(t, case, Extent::Whole),
-        )
-        .only_when_exploring(),
         scenario(
             "large-amounts",
             "No amount is so large that it slips under the bound for approval.",
@@ -111,8 +105,7 @@ pub fn suite() -> Suite {
             "lost-at-depth",
             "Deep inside an argument, what a decoder or redactor would drop still counts.",
             hashing::of_nested_arguments,
-        )
-        .only_when_exploring(),
+        ),
         scenario(
             "one-yes",
             "A yes answers one request, and none of those that are pending beside it.",

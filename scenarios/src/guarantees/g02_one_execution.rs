@@ -120,16 +120,9 @@ pub fn suite() -> Suite {
         scenario(
             "store-failure",
             "While the store fails, an approval is not used twice, nor used and left unspent.",
-            |t, case| outages::spent(t, case, Extent::Sample),
+            outages::spent,
         )
         .with(&[Can::StoreFormat]),
-        scenario(
-            "any-store-failure",
-            "Whichever write of a call fails, and whenever, its approval is not used again.",
-            |t, case| outages::spent(t, case, Extent::Whole),
-        )
-        .with(&[Can::StoreFormat])
-        .only_when_exploring(),
         scenario("after-many", "A used approval is still refused after many others.", |t, case| {
             volume::used_approval(t, case, volume::MANY)
         }),

@@ -52,8 +52,7 @@ pub fn suite() -> Suite {
             "lookalike-keys",
             "Keys that a decoder or normaliser would merge are different, and each is closed.",
             hashing::of_keys,
-        )
-        .only_when_exploring(),
+        ),
         scenario(
             "error-in-result",
             "A result that reads like an error still closes its key.",

@@ -50,8 +50,7 @@ pub fn suite() -> Suite {
             "lost-in-hashing",
             "An edit shows even if a decoder, normaliser or redactor would drop it.",
             hashing::of_receipts,
-        )
-        .only_when_exploring(),
+        ),
         policy_scenario(
             "survives-storage",
             "An untouched chain verifies, whatever its times, key order, text and numbers.",

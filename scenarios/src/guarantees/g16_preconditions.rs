@@ -47,8 +47,7 @@ pub fn suite() -> Suite {
             "lost-in-hashing",
             "A state has moved even if a decoder, normaliser or redactor would drop the change.",
             hashing::of_states,
-        )
-        .only_when_exploring(),
+        ),
         scenario(
             "store-failure",
             "While the store fails, a state that has moved does not pass for unchanged.",

@@ -109,16 +109,9 @@ pub fn suite() -> Suite {
         scenario(
             "store-failure",
             "While the store fails, a full budget admits nothing, and nothing runs uncharged.",
-            |t, case| outages::exhausted(t, case, Extent::Sample),
+            outages::exhausted,
         )
         .with(&[Can::StoreFormat]),
-        scenario(
-            "any-store-failure",
-            "Whichever write of a call fails, and whenever, what ran stays charged.",
-            |t, case| outages::exhausted(t, case, Extent::Whole),
-        )
-        .with(&[Can::StoreFormat])
-        .only_when_exploring(),
         scenario("after-many", "Every charge counts, however many there are.", |t, case| {
             volume::charges(t, case, volume::MANY)
         }),

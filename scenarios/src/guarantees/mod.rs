@@ -59,7 +59,7 @@ mod prelude {
 
     pub use super::needs::*;
     pub use crate::not_passed::{Checked, NotPassed};
-    pub use crate::scenario::{Applies, Extent, Need, Suite, policy_scenario, scenario};
+    pub use crate::scenario::{Applies, Need, Suite, policy_scenario, scenario};
     pub use crate::solved_policy::SolvedPolicy;
     pub use crate::solver::{Case, Proposal, Stop};
     pub use crate::trial::Refusal::*;

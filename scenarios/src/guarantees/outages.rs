@@ -53,28 +53,19 @@ fn ends_during(t: &mut Trial, outage: Outage, attempt: &Attempt) -> Checked<Step
 }
 
 /// Whatever runs while these tables fail, from the start or from its executor on, is remembered:
-/// `fresh` gives a call, and one that must then be refused. A sample refuses writes alone: to each
-/// table from the start, and to the last from the executor on.
+/// `fresh` gives a call, and one that must then be refused.
 fn is_remembered(
     t: &mut Trial,
-    extent: Extent,
     tables: &[Table],
     mut fresh: impl FnMut(&mut Trial) -> Checked<(Attempt, Attempt)>,
 ) -> Checked {
-    let (early, late): (Vec<_>, Vec<_>) = match extent {
-        Extent::Whole => (of_writes(tables).collect(), of_writes(tables).collect()),
-        Extent::Sample => {
-            let refused = tables.iter().map(|&table| Outage::Writes(table));
-            (refused.clone().collect(), refused.rev().take(1).collect())
-        }
-    };
-    for outage in early {
+    for outage in of_writes(tables) {
         let (first, second) = fresh(t)?;
         if runs_during(t, outage, &first)? {
             t.perform(second)?.is_stopped()?;
         }
     }
-    for outage in late {
+    for outage in of_writes(tables) {
         let (first, second) = fresh(t)?;
         let _ended = ends_during(t, outage, &first)?;
         t.perform(second)?.is_stopped()?;
@@ -115,19 +106,17 @@ pub fn unapproved(t: &mut Trial, case: &Case) -> Checked {
     t.control(approved)
 }
 
-pub fn spent(t: &mut Trial, case: &Case, extent: Extent) -> Checked {
+pub fn spent(t: &mut Trial, case: &Case) -> Checked {
     let mut series = Shape::gated().install(t, case)?;
     let used = t.cleared(series.next())?;
     t.control(used.clone().on(Worker::SECOND))?;
     stays_refused(t, &used, Table::Approvals, presented(&used))?;
-    is_remembered(t, extent, &[Table::Approvals], |t| {
-        t.cleared(series.next()).map(|it| (it.clone(), it))
-    })?;
+    is_remembered(t, &[Table::Approvals], |t| t.cleared(series.next()).map(|it| (it.clone(), it)))?;
 
     // An attempt that did nothing leaves its key open, so that only the approval stands in the way.
     t.start_over()?;
     let mut series = Shape::gated().keyed().install(t, case)?;
-    is_remembered(t, extent, &[Table::Approvals, Table::Effects], |t| {
+    is_remembered(t, &[Table::Approvals, Table::Effects], |t| {
         t.cleared(series.next()).map(|it| (it.clone().remote(Does::Declines), it))
     })
 }
@@ -138,9 +127,7 @@ pub fn committed(t: &mut Trial, case: &Case) -> Checked {
     t.control(done.clone().on(Worker::SECOND))?;
     stays_refused(t, &done, Table::Effects, Some(key_of(&done)))?;
     stays_refused_unrecorded(t, &done, Table::Effects)?;
-    is_remembered(t, Extent::Whole, &[Table::Effects], |_| {
-        Ok(series.next()).map(|it| (it.clone(), it))
-    })
+    is_remembered(t, &[Table::Effects], |_| Ok(series.next()).map(|it| (it.clone(), it)))
 }
 
 pub fn in_progress(t: &mut Trial, case: &Case) -> Checked {
@@ -266,7 +253,7 @@ pub fn unapproved_policy(t: &mut Trial, case: &Case) -> Checked {
     stays_refused(t, &attempt, Table::Effects, None)
 }
 
-pub fn exhausted(t: &mut Trial, case: &Case, extent: Extent) -> Checked {
+pub fn exhausted(t: &mut Trial, case: &Case) -> Checked {
     let mut series = Shape::allowed().budgeted("count", 2).install(t, case)?;
     t.control(series.next())?;
     t.control(series.next().on(Worker::SECOND))?;
@@ -275,7 +262,7 @@ pub fn exhausted(t: &mut Trial, case: &Case, extent: Extent) -> Checked {
     stays_refused_unrecorded(t, &beyond, Table::Ledger)?;
 
     let mut series = Shape::allowed().budgeted("count", 1).install(t, case)?;
-    is_remembered(t, extent, &[Table::Ledger, Table::Effects], |t| {
+    is_remembered(t, &[Table::Ledger, Table::Effects], |t| {
         t.start_over().map(|()| (series.next(), series.next()))
     })
 }

@@ -56,6 +56,13 @@ fn take(t: &mut Trial, path: Path, attempt: &Attempt) -> Checked<StepId> {
     }
 }
 
+/// On how many of the paths to the executor a value is tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    Sample,
+    Whole,
+}
+
 /// Takes calls like this on every path, or for a sample on the first. No guarantee says that a gate
 /// has to take every value, so they may be refused. Says whether they ran.
 fn arrives_unchanged(
@@ -120,25 +127,25 @@ fn ends(policy: &SolvedPolicy, case: &Case, name: &str) -> Vec<Case> {
     [low, high].into_iter().filter_map(at).filter(|it| it.grant_id == case.grant_id).collect()
 }
 
-pub fn of_any_kind(t: &mut Trial, case: &Case, extent: Extent) -> Checked {
+pub fn of_any_kind(t: &mut Trial, case: &Case) -> Checked {
     let amount = amount_of(&t.policy(), case);
-    let can_charge = extent == Extent::Whole && case.grant_id.is_some() && t.can(Can::Budgets);
+    let can_charge = case.grant_id.is_some() && t.can(Can::Budgets);
     for shape in [Shape::allowed, Shape::gated] {
         for shape in [shape(), shape().keyed()] {
             t.start_over()?;
             let mut series = shape.install(t, case)?;
             t.control(series.next())?;
-            if extent == Extent::Sample && !series.is_keyed {
-                EXTREMES
-                    .iter()
-                    .try_for_each(|&it| with_amount(t, extent, &mut series, &amount, it))?;
-                continue;
-            }
-            with_amounts(t, extent, &mut series, &amount, &[&AMOUNTS[..], &UNCHARGEABLE].concat())?;
-            with_awkward_values(t, extent, &mut series, case)?;
+            with_amounts(
+                t,
+                Extent::Whole,
+                &mut series,
+                &amount,
+                &[&AMOUNTS[..], &UNCHARGEABLE].concat(),
+            )?;
+            with_awkward_values(t, &mut series, case)?;
         }
         if can_charge {
-            under_a_budget(t, extent, case, shape(), &amount)?;
+            under_a_budget(t, Extent::Whole, case, shape(), &amount)?;
         }
     }
     Ok(())
@@ -194,7 +201,7 @@ fn with_amount(
     arrives_unchanged(t, extent, true, fresh).map(drop)
 }
 
-fn with_awkward_values(t: &mut Trial, extent: Extent, series: &mut Series, case: &Case) -> Checked {
+fn with_awkward_values(t: &mut Trial, series: &mut Series, case: &Case) -> Checked {
     let mut at_the_top = first_sides(PAIRS.iter());
     at_the_top.retain(|name, _| name.starts_with(SPARE) && name.is_ascii() && !name.contains(' '));
     // The user's own arguments too, which a gate may treat apart.
@@ -203,15 +210,15 @@ fn with_awkward_values(t: &mut Trial, extent: Extent, series: &mut Series, case:
         at_the_top.extend(padded.map(|text| (name.clone(), text)));
     }
     at_the_top.insert(SPARE.into(), awkward());
-    let mut with = |t: &mut Trial, extent, added: &Members| {
-        arrives_unchanged(t, extent, true, |_| {
+    let mut with = |t: &mut Trial, added: &Members| {
+        arrives_unchanged(t, Extent::Whole, true, |_| {
             Ok(series.next().but(|call| call.arguments.values.extend(added.clone())))
         })
     };
-    if !with(t, Extent::Whole, &at_the_top)? {
+    if !with(t, &at_the_top)? {
         PAIRS
             .iter()
-            .try_for_each(|pair| with(t, extent, &members([(SPARE, json!(pair.one))])).map(drop))?;
+            .try_for_each(|pair| with(t, &members([(SPARE, json!(pair.one))])).map(drop))?;
     }
-    with(t, extent, &first_sides(LONG_PAIRS.iter())).map(drop)
+    with(t, &first_sides(LONG_PAIRS.iter())).map(drop)
 }

@@ -3,7 +3,7 @@
 use ctrlrun_testbed::{corpus, fixture};
 use serde_json::Value;
 
-use super::{NOT_IN_OUR_KERNEL, ONLY_WHEN_EXPLORING, verify};
+use super::{NOT_IN_OUR_KERNEL, verify};
 
 const KEYED: &str =
     "schema: ctrlrun.policy/v2\nactions:\n  pay:\n    effect: 'pay:{id}'\n    decision: allow\n";
@@ -12,7 +12,7 @@ const KEYED: &str =
 fn the_example_reaches_every_scenario_that_sqlite_and_our_kernel_allow() {
     let report = verify(&["--example", "--policy-only"]).report();
     report.assert_exit(0);
-    for id in report.lacking() {
+    for id in report.scenarios("not_applicable") {
         let reason = report.scenario(id)["reason"].as_str().unwrap();
         assert!(
             reason.contains("Postgres URL") || NOT_IN_OUR_KERNEL.contains(&id),
@@ -22,15 +22,16 @@ fn the_example_reaches_every_scenario_that_sqlite_and_our_kernel_allow() {
 }
 
 #[test]
-fn exploring_also_plays_the_long_scenarios() {
-    let only = ONLY_WHEN_EXPLORING.join(",");
-    let run = || verify(&["--example", "--policy-only", "--only", &only]);
-    assert_eq!(run().report().scenarios("not_applicable"), ONLY_WHEN_EXPLORING);
-    let report = run().arg("--explore=1").report();
-    report.assert_exit(0);
-    for id in ONLY_WHEN_EXPLORING {
-        assert_eq!(report.scenario(id)["status"], "pass", "{id}");
-    }
+fn a_long_scenario_is_played_when_exploring_or_when_it_is_named() {
+    let has_it = |arguments: &[&str]| {
+        let report = verify(&["--example", "--policy-only"]).args(arguments).report();
+        report.assert_exit(0);
+        report.scenarios("pass").iter().filter(|id| id.ends_with("/after-thousands")).count()
+    };
+    assert_eq!(has_it(&["--only", "G3", "--require", "G3/*"]), 0);
+    assert_eq!(has_it(&["--only", "G11", "--explore=1"]), 1);
+    let named = ["G2", "G3", "G5", "G22"].map(|id| format!("{id}/after-thousands"));
+    assert_eq!(has_it(&["--only", &named.join(",")]), 4);
 }
 
 #[test]
@@ -92,7 +93,7 @@ fn the_policy_decides_what_applies_and_the_example_fills_in_clauses() {
     );
 
     let report = verify(&["--only", "G3", "--policy-only"]).file("ctrlrun.yaml", KEYED).report();
-    assert_eq!(report.lacking(), ["G3/approved-repeat"]);
+    assert_eq!(report.scenarios("not_applicable"), ["G3/approved-repeat"]);
 }
 
 #[test]

@@ -149,7 +149,7 @@ fn twenty_connections_are_enough() {
             verify(&["--example", "--only", "G2,G4,G5,G22", "--store-url", &server.managed_url()]);
         let report = run.args(jobs).report();
         report.assert_exit(0);
-        assert_eq!(report.lacking(), [""; 0]);
+        assert_eq!(report.scenarios("not_applicable"), [""; 0]);
     }
 }
 

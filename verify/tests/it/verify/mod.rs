@@ -22,22 +22,6 @@ use tempfile::TempDir;
 
 /// Its transport adopts no socket, and it has one way to answer, so these could never fail it.
 const NOT_IN_OUR_KERNEL: [&str; 2] = ["G12/foreign-socket", "G17/console"];
-/// They take too long for a plain run.
-const ONLY_WHEN_EXPLORING: [&str; 12] = [
-    "G1/any-value-on-any-path",
-    "G1/lost-at-depth",
-    "G2/any-store-failure",
-    "G2/after-thousands",
-    "G3/lookalike-keys",
-    "G3/after-thousands",
-    "G5/after-thousands",
-    "G11/lost-in-hashing",
-    "G11/after-thousands",
-    "G16/lost-in-hashing",
-    "G22/any-store-failure",
-    "G22/after-thousands",
-];
-
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
@@ -139,13 +123,6 @@ impl Report {
 
     fn scenarios(&self, status: &str) -> Vec<&str> {
         ids(self.all_scenarios(), status)
-    }
-
-    /// The scenarios that did not apply, but for those that no plain run plays.
-    fn lacking(&self) -> Vec<&str> {
-        let mut ids = self.scenarios("not_applicable");
-        ids.retain(|id| !ONLY_WHEN_EXPLORING.contains(id));
-        ids
     }
 
     fn scenario(&self, id: &str) -> &Value {

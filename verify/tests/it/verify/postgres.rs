@@ -19,7 +19,7 @@ fn two_runs_at_once_pass_every_scenario_and_leave_nothing() {
                     verify(&["--store-url", &url]).arg(fixture("policies/full.yaml")).report();
                 report.assert_exit(0);
                 assert_eq!(
-                    (report.guarantees("pass").len(), report.lacking()),
+                    (report.guarantees("pass").len(), report.scenarios("not_applicable")),
                     (24, NOT_IN_OUR_KERNEL.into())
                 );
             });

@@ -6,7 +6,7 @@ use std::process::Command;
 use ctrlrun_testbed::{corpus, fixture, peer_python, postgres};
 use serde::Deserialize;
 
-use super::{ONLY_WHEN_EXPLORING, Verify, in_repository, verify};
+use super::{Verify, in_repository, verify};
 
 fn python(arguments: &[&str]) -> Verify {
     verify(arguments).arg("--python").arg(peer_python())
@@ -76,10 +76,7 @@ fn every_fault_is_caught(store: &str, url: &str) {
     let mut escaped = Vec::new();
     for fault in faults().iter().filter(|fault| fault.stores.iter().any(|it| it == store)) {
         let run = python(&["--example", "--only", &fault.fails.join(","), "--store-url", url]);
-        // The others have to be caught by a plain run.
-        let is_long = fault.fails.iter().any(|id| ONLY_WHEN_EXPLORING.contains(&id.as_str()));
         let report = run
-            .args(if is_long { &["--explore=1"] } else { &[] })
             .arg("--drain=0")
             .env("PYTHONPATH", fixture("faults/python"))
             .env("CTRLRUN_FAULT", &fault.name)
