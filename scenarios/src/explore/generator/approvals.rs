@@ -3,12 +3,11 @@
 use ctrlrun_model::internal::protocol::{AnswerEntry, Capability, Hook, Who};
 use ctrlrun_model::internal::{Ruling, Status, Terms};
 use jiff::SignedDuration;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::aims::Feature::*;
-use super::calls::are_alike;
 use super::draft::Draft;
-use crate::script::{AnswerOperation, CallOperation, Operation, Place, Remote, ScriptStep};
+use crate::script::{AnswerOperation, CallOperation, Operation, Place, ScriptStep};
 use crate::trial::{TICK, approver};
 
 /// Gathering more yeses than this would be all that a history does.
@@ -52,10 +51,12 @@ impl Draft<'_> {
             return None;
         }
         let label = self.label("request");
-        let mut bare =
-            CallOperation { remote: Remote::default(), reconciles_eagerly: false, ..call.clone() };
-        bare.providers.retain(|(hook, _)| *hook != Hook::Reconcile);
-        self.requests.push(Request { label: label.clone(), call: bare, terms, yeses: 0 });
+        self.requests.push(Request {
+            label: label.clone(),
+            call: call.without_its_course(),
+            terms,
+            yeses: 0,
+        });
         Some(ScriptStep { save: Some(label), ..call.into() })
     }
 
@@ -70,8 +71,12 @@ impl Draft<'_> {
         if terms.ruling != Ruling::Approve {
             return self.is_playable(&terms).then_some(call);
         }
-        let fits =
-            |it: &Request| are_alike(&it.call, &call) && self.status(it) == Some(Status::Granted);
+        let minds_state = self.dice.chance(60);
+        let fits = |it: &Request| {
+            are_alike(&it.call, &call)
+                && self.status(it) == Some(Status::Granted)
+                && (!minds_state || outside_state(&it.call) == outside_state(&call))
+        };
         let request = match self.requests.iter().rposition(fits) {
             Some(request) => request,
             None => {
@@ -124,7 +129,7 @@ impl Draft<'_> {
         self.answer_to(request)
     }
 
-    fn answer_to(&mut self, request: usize) -> Option<ScriptStep> {
+    pub fn answer_to(&mut self, request: usize) -> Option<ScriptStep> {
         let Request { call, terms, yeses, .. } = &self.requests[request];
         let (roles, verified) = (&terms.roles, usize::from(self.verifies_approvers));
         let mut requester = call.by.clone()?;
@@ -212,4 +217,13 @@ impl Draft<'_> {
         }
         Some(())
     }
+}
+
+fn are_alike(a: &CallOperation, b: &CallOperation) -> bool {
+    let caller = |call: &CallOperation| call.by.as_ref().map(ToString::to_string);
+    (&a.action, &a.arguments, caller(a)) == (&b.action, &b.arguments, caller(b))
+}
+
+fn outside_state(call: &CallOperation) -> Option<&(Hook, Option<Value>)> {
+    call.providers.iter().find(|(hook, _)| *hook == Hook::Preconditions)
 }

@@ -2,7 +2,7 @@
 
 use ctrlrun_model::internal::protocol::{Capability, Failure, Hook, Who};
 use ctrlrun_model::internal::{Does, Phase, Ruling, Terms};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::aims::Feature::*;
 use super::draft::Draft;
@@ -250,11 +250,16 @@ impl Draft<'_> {
     }
 }
 
-/// Whether an approval of one call is meant to fit the other.
-pub fn are_alike(a: &CallOperation, b: &CallOperation) -> bool {
-    let state = |call: &CallOperation| -> Option<Option<Value>> {
-        call.providers.iter().find(|it| it.0 == Hook::Preconditions).map(|it| it.1.clone())
-    };
-    let caller = |call: &CallOperation| call.by.as_ref().map(ToString::to_string);
-    (&a.action, &a.arguments, caller(a), state(a)) == (&b.action, &b.arguments, caller(b), state(b))
+impl CallOperation {
+    /// Undoes [`Draft::with_a_course`].
+    pub(super) fn without_its_course(&self) -> Self {
+        let mut call = Self {
+            remote: Remote::default(),
+            reconciles_eagerly: false,
+            own: None,
+            ..self.clone()
+        };
+        call.providers.retain(|(hook, _)| *hook != Hook::Reconcile);
+        call
+    }
 }

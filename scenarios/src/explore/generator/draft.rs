@@ -1,6 +1,6 @@
 //! One history, drafted move by move. A move is weighted by what the forecast gives it to work on.
 
-use ctrlrun_harness::internal::{Shared, Span};
+use ctrlrun_harness::internal::Shared;
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::protocol::{Capability, Hook, Resolution};
 use ctrlrun_model::internal::{Phase, Worker};
@@ -133,7 +133,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Something to ask of the gate. The steps that prepare it have been sent.
-    fn request(&mut self) -> Option<ScriptStep> {
+    pub fn request(&mut self) -> Option<ScriptStep> {
         let (features, forecast) = (self.features, &self.forecast);
         let has =
             |is_it: fn(&Phase) -> bool| forecast.state.keys.values().any(|it| is_it(&it.phase));
@@ -180,7 +180,7 @@ impl<'a> Draft<'a> {
         self.push(step)
     }
 
-    fn is_idle(&self, worker: Worker) -> bool {
+    pub fn is_idle(&self, worker: Worker) -> bool {
         self.forecast.held.iter().all(|it| it.step.worker != worker)
     }
 
@@ -214,27 +214,6 @@ impl<'a> Draft<'a> {
         let place = Place::Hook(self.dice.weighted(hooks)?);
         let hold = Some((self.label("held"), place));
         self.send(ScriptStep { hold, ..step });
-        Some(())
-    }
-
-    /// Both are drawn from the same state, so they tend to want the same key, approval or room.
-    fn race(&mut self) -> Option<()> {
-        let racer = self.request()?;
-        let rivals: Vec<_> =
-            (0..self.dice.pick([1, 1, 2])?).filter_map(|_| self.request()).collect();
-        let worker = (0..PROCESSES).map(Worker).rfind(|it| self.is_idle(*it))?;
-        let place = match racer.operation.remote() {
-            Some(_) if self.dice.chance(25) => Place::Write(Span::Settlement, 1),
-            _ => Place::Write(Span::Admission, self.dice.pick([1, 1, 1, 2, 2, 3, 4])?),
-        };
-        let label = self.label("racer");
-        self.push(ScriptStep { worker, hold: Some((label.clone(), place)), ..racer });
-        for rival in rivals {
-            let others = (0..PROCESSES).map(Worker).filter(|it| *it != worker);
-            let worker = others.min_by_key(|it| !self.is_idle(*it))?;
-            self.push(ScriptStep { worker, ..rival });
-        }
-        self.finish(label);
         Some(())
     }
 

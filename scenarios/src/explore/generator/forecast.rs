@@ -110,6 +110,10 @@ impl<'a> Forecast<'a> {
                 (has_run, has_run && step.hold.is_some())
             }
             Some(Place::Hook(Hook::Wait)) => (self.admit(&started), true),
+            Some(Place::Hook(Hook::Reconcile)) => {
+                self.act(&started.asked, Act::Consult);
+                (false, true)
+            }
             Some(_) => (false, true),
         };
         if is_held {

@@ -9,6 +9,7 @@ mod draft;
 mod forecast;
 mod limits;
 mod novelty;
+mod races;
 mod repertoire;
 mod stories;
 

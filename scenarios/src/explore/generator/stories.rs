@@ -2,11 +2,11 @@
 //! tell one to its end. Each stage may be left out, and other moves may come between.
 
 use ctrlrun_harness::internal::LEASE;
-use ctrlrun_model::internal::protocol::Capability;
+use ctrlrun_model::internal::protocol::{Capability, Hook};
 use ctrlrun_model::internal::{Does, Phase, Terms};
 
 use super::draft::{Draft, MOST_HELD};
-use crate::script::{CallOperation, Place, Remote, ScriptStep};
+use crate::script::{CallOperation, Operation, Place, Remote, ScriptStep};
 use crate::trial::TICK;
 
 /// How an attempt was left.
@@ -127,7 +127,11 @@ impl Draft<'_> {
     fn go_on_with(&mut self, call: &CallOperation) -> Option<()> {
         let step = self.attempt(call)?;
         let is_held = self.forecast.held.len() < MOST_HELD && self.dice.chance(35);
-        let hold = is_held.then(|| (self.label("held"), Place::REMOTE));
+        let reconciles =
+            |call: &CallOperation| call.providers.iter().any(|it| it.0 == Hook::Reconcile);
+        let is_asking = matches!(&step.operation, Operation::Call(call) if reconciles(call));
+        let hook = if is_asking && self.dice.chance(60) { Hook::Reconcile } else { Hook::Execute };
+        let hold = is_held.then(|| (self.label("held"), Place::Hook(hook)));
         self.send(ScriptStep { hold, ..step });
         Some(())
     }
