@@ -7,7 +7,7 @@ G23/waiting: after waiting for approval, the call goes on without its scope prov
 G5/explored/late-success: a success that is reported after its attempt was resolved leaves the key open
 G5/explored/stale-finding: what a reconcile hook found out about one attempt frees the next
 G5/explored/stale-resume: a suspension that was given up resumes while a later attempt holds its key
-G9/explored/audit: a receipt names the grant of a call that its executor made
+G11/explored/nested: a receipt takes its grant, task and scope from a call that its executor made
 G14/explored/keyless: a keyless call inside an executor gets that executor's token
 G22/explored/unresolved-charge: as G22/ambiguous-outlasts-window
 G23/explored/keyless: as G23/keyless

@@ -76,6 +76,7 @@ rules! {
     OutcomeAudit G10 "audit" AUDIT,
     Chain G11 "chain" Some("The chain verifies if no receipt was edited, and only then."),
     ChainAudit G11 "audit" AUDIT,
+    NestedAudit G11 "nested" Some("The auditor finds no violation after calls that were made inside an executor."),
     RequestKeepsKey G12 "request-keeps-key" SAFETY,
     RequestOutcomes G12 "outcomes" Some("The transport says that nothing happened if no byte was sent, and only then."),
     Tokens G14 "tokens" Some("Each attempt has one token, which no other attempt has."),
@@ -128,7 +129,7 @@ impl Rule {
     }
 
     pub fn is_audit(self) -> bool {
-        self.name() == "audit"
+        self.name() == "audit" || self == Self::NestedAudit
     }
 
     /// Whether a gate that breaks it goes on to break other guarantees too, through no further fault.

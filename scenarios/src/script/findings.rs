@@ -56,15 +56,20 @@ impl Findings {
             .for_each(|(check, judgement)| found.take_in(check, judgement, level));
 
         let is_edited = history.events.iter().any(|event| matches!(event, Event::StoreEdited(_)));
+        let is_nested = history.steps().any(|asked| asked.step.inside.is_some());
         let step = history.steps().next_back().map_or(StepId(0), |asked| asked.id);
         let is_due = audit == Audit::Wanted && level == Level::Conformance && !is_edited;
         if is_due
             && found.breaches.is_empty()
             && let Some(report) = t.audit()?
         {
-            for &rule in Rule::ALL.iter().filter(|rule| rule.is_audit()) {
+            // A receipt that takes its fields from an inner call looks like a breach of many guarantees.
+            let is_its =
+                |rule: &&Rule| rule.is_audit() && (**rule == Rule::NestedAudit) == is_nested;
+            for &rule in Rule::ALL.iter().filter(is_its) {
                 found.coverage = found.coverage | rule;
-                let finding = report.findings.iter().find(|it| it.guarantee == rule.guarantee());
+                let finding =
+                    report.findings.iter().find(|it| is_nested || it.guarantee == rule.guarantee());
                 found.breaches.extend(finding.map(|finding| Breach {
                     rule,
                     step,

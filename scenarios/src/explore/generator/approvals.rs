@@ -219,7 +219,8 @@ impl Draft<'_> {
     }
 }
 
-fn are_alike(a: &CallOperation, b: &CallOperation) -> bool {
+/// Whether they are the same action, by the same caller.
+pub fn are_alike(a: &CallOperation, b: &CallOperation) -> bool {
     let caller = |call: &CallOperation| call.by.as_ref().map(ToString::to_string);
     (&a.action, &a.arguments, caller(a)) == (&b.action, &b.arguments, caller(b))
 }

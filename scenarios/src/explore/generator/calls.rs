@@ -5,6 +5,7 @@ use ctrlrun_model::internal::{Does, Phase, Ruling, Terms};
 use serde_json::json;
 
 use super::aims::Feature::*;
+use super::approvals::are_alike;
 use super::draft::Draft;
 use crate::script::{CallOperation, Operation, OwnNames, Remote, ScriptStep};
 
@@ -88,7 +89,8 @@ impl Draft<'_> {
             let keys =
                 self.forecast.state.keys.keys().cloned().chain(["ctrlrun-verify:own-key".into()]);
             let key = self.dice.pick(keys).filter(|_| self.dice.chance(35));
-            let is_first = call.arguments == self.family.calls[0].arguments && key.is_none();
+            // An id names one action, so only that one repeats it.
+            let is_first = are_alike(&call, &self.family.calls[0]) && key.is_none();
             let action_id =
                 (is_first && self.dice.chance(60)).then(|| format!("act_{}", "1".repeat(32)));
             call.own = Some(OwnNames { key, action_id });
