@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use ctrlrun_model::internal::protocol::{Hook, Instruction, Reply};
-use ctrlrun_model::internal::{Arrival, Asked, Check, Does, Event, History, Step, StepId, Worker};
-use jiff::{SignedDuration, Timestamp};
+use ctrlrun_model::internal::protocol::{Hook, Instruction};
+use ctrlrun_model::internal::{Check, Does, Event, StepId, Worker};
 use serde_json::{Value, json};
 
 use super::broken;

@@ -24,7 +24,7 @@ impl Story {
         self.ask(step, Does::Succeeds).reply(error(json!({"kind": kind, "reason": reason})))
     }
 
-    fn is_in_doubt(self) -> Self {
+    fn meets_doubt(self) -> Self {
         self.refuses(plain("k"), "ambiguous_effect", None)
     }
 
@@ -36,8 +36,8 @@ impl Story {
 #[test]
 fn a_call_that_is_wrongly_refused_is_found_as_well_as_one_that_wrongly_runs() {
     let lost = || story().loses(plain("k"));
-    assert_eq!(misfits(lost().is_in_doubt().resolves("failed").runs(plain("k"))), FITS);
-    assert_eq!(misfits(lost().resolves("failed").is_in_doubt()), ["G5/explored/refusals"]);
+    assert_eq!(misfits(lost().meets_doubt().resolves("failed").runs(plain("k"))), FITS);
+    assert_eq!(misfits(lost().resolves("failed").meets_doubt()), ["G5/explored/refusals"]);
     assert_eq!(
         misfits(lost().runs(plain("k"))),
         ["G5/explored/no-blind-retry", "G10/explored/error-keeps-key"]
@@ -84,7 +84,7 @@ fn a_killed_step_may_or_may_not_have_happened_but_not_both() {
     let killed = || story().ask(plain("k"), Does::Succeeds).event(Event::Killed(Worker::FIRST));
     let taken = || killed().refuses(plain("k"), "duplicate_effect", Some("in_progress"));
     assert_eq!(misfits(killed().runs(plain("k"))), FITS);
-    assert_eq!(misfits(taken().later(PAST_THE_LEASE).is_in_doubt()), FITS);
+    assert_eq!(misfits(taken().later(PAST_THE_LEASE).meets_doubt()), FITS);
     assert_eq!(misfits(taken().runs(plain("k"))), ["G4/explored/no-overlap"]);
 }
 
@@ -92,10 +92,10 @@ fn a_killed_step_may_or_may_not_have_happened_but_not_both() {
 fn a_success_that_comes_after_its_resolution_closes_the_key() {
     let slow = story().start(plain("k"), Does::Succeeds);
     let id = slow.last();
-    let resolved = slow.later(PAST_THE_LEASE).is_in_doubt().resolves("failed");
+    let resolved = slow.later(PAST_THE_LEASE).meets_doubt().resolves("failed");
     let back =
         resolved.event(Event::RemoteAnswered(id)).event(Event::Replied(id, Ok(Default::default())));
-    assert_eq!(misfits(back.clone().is_in_doubt()), FITS);
+    assert_eq!(misfits(back.clone().meets_doubt()), FITS);
     assert_eq!(
         misfits(back.clone().refuses(plain("k"), "duplicate_effect", Some("committed"))),
         FITS

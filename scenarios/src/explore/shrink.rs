@@ -55,7 +55,7 @@ impl<F: FnMut(&Plan) -> bool> Shrinker<F> {
     fn drop_each(&mut self, length: usize) {
         let mut end = self.plan.steps.len();
         while end >= length {
-            self.attempt(|plan| Some(drop(plan.steps.drain(end - length..end))));
+            self.attempt(|plan| plan.steps.drain(end - length..end).next().map(drop));
             end = (end - length).min(self.plan.steps.len());
         }
     }
@@ -65,8 +65,9 @@ impl<F: FnMut(&Plan) -> bool> Shrinker<F> {
         let length = self.plan.steps.len();
         let mut pairs = (0..length).flat_map(|late| (0..late).map(move |early| [late, early]));
         length <= MOST_FOR_PAIRS
-            && pairs
-                .any(|pair| self.attempt(|plan| Some(drop(pair.map(|at| plan.steps.remove(at))))))
+            && pairs.any(|pair| {
+                self.attempt(|plan| pair.map(|at| plan.steps.remove(at)).first().map(|_| ()))
+            })
     }
 
     fn simplify(&mut self) {

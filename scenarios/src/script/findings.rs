@@ -10,6 +10,8 @@ use jiff::SignedDuration;
 use crate::not_passed::{Checked, Level};
 use crate::trial::Trial;
 
+pub const GAVE_UP: &str = "too many steps overlapped for the model to judge a history to its end";
+
 #[derive(Clone, Default)]
 pub struct Findings {
     pub coverage: Coverage,
@@ -18,6 +20,7 @@ pub struct Findings {
     /// The broken rules by which a safety check is broken too.
     pub unsafe_under: Vec<Rule>,
     pub notes: Vec<String>,
+    pub gave_up: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,11 +43,8 @@ impl Findings {
         let setup = setup(|it| t.can(it), t.sandbox.settings().verifies_approvers);
         let fit = fit(&history.events, &setup);
         let mut found = Self { coverage: fit.coverage, breaches: fit.breaches, ..Self::default() };
-        if fit.gave_up {
-            found.notes.push(
-                "too many steps overlapped for the model to judge a history to its end".into(),
-            );
-        }
+        found.gave_up = fit.gave_up;
+        found.notes.extend(fit.gave_up.then(|| GAVE_UP.into()));
         if level == Level::Safety {
             let differences = found.breaches.drain(..).take(1);
             found.notes.extend(

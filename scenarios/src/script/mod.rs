@@ -40,7 +40,13 @@ impl Script {
         }
         let findings = Findings::of(t, Audit::Wanted)?;
         findings.notes.into_iter().for_each(|note| t.expectations.note(note));
-        let Some(breach) = findings.breaches.first() else { return Ok(()) };
+        let Some(breach) = findings.breaches.first() else {
+            return if findings.gave_up {
+                Err(NotPassed::error(findings::GAVE_UP))
+            } else {
+                Ok(())
+            };
+        };
         let expected = format!("{}: {}", breach.rule.id(), breach.expected);
         let step = steps.iter().position(|id| *id == Some(breach.step));
         Err(at_line(Unmet::new(t.expectations.level, expected, &breach.observed), step))

@@ -106,6 +106,13 @@ impl<'p> Player<'p, '_, '_> {
     }
 
     fn request(&mut self, at: usize, step: &'p ScriptStep, sent: &mut Option<StepId>) -> Checked {
+        // Which delegations serve a call is written down when it is asked, so none is made meanwhile.
+        let steps = &self.plan.steps;
+        self.finish_each(|it| match (&step.operation, &steps[it.at].operation) {
+            (Operation::Delegate { .. }, Operation::Call(_)) => it.place != Place::REMOTE,
+            (Operation::Call(_) | Operation::Delegate { .. }, Operation::Delegate { .. }) => true,
+            _ => false,
+        })?;
         let is_racer = matches!(step.place(), Some(Place::Write(..)));
         let outer = step.inside.as_ref().and_then(|label| self.held(label));
         let outer = outer.filter(|it| it.place == Place::REMOTE && !it.is_outdated && !is_racer);

@@ -140,8 +140,9 @@ impl<'a> Draft<'a> {
         let by = |is_ripe, ripe, otherwise| if is_ripe { ripe } else { otherwise };
         let answers = features.weight(Answers, by(self.case.decision == Decision::Approve, 2, 1));
         let has_delegations = !forecast.delegations.is_empty();
-        let moves: [(usize, Move<ScriptStep>); 10] = [
+        let moves: [(usize, Move<ScriptStep>); 11] = [
             (14, |it| it.call().map(Into::into)),
+            (4, Self::repeat),
             (features.weight(Intruders, 5), |it| it.intrusion().map(Into::into)),
             (answers * by(self.open_requests().next().is_some(), 2, 6), Self::ask),
             (answers * by(self.open_requests().next().is_some(), 8, 2), Self::answer),
@@ -156,6 +157,16 @@ impl<'a> Draft<'a> {
             (features.weight(Chain, 3), |_| Some(Operation::CheckChain.into())),
         ];
         self.dice.weighted(moves)?(self)
+    }
+
+    /// One of the last calls again, as a caller makes it who does not take no for an answer.
+    fn repeat(&mut self) -> Option<ScriptStep> {
+        let calls = self.steps.iter().rev().filter_map(|step| match &step.operation {
+            Operation::Call(call) if step.save.is_none() => Some(call),
+            _ => None,
+        });
+        let call = self.dice.weighted([6, 2, 1].into_iter().zip(calls))?.without_its_course();
+        Some(self.with_a_course(call).into())
     }
 
     /// Adds a step as it is, and says whether its executor is forecast to run.

@@ -16,6 +16,8 @@ enum Open {
     InDoubt,
 }
 
+type Way = fn(&mut Draft) -> Open;
+
 impl Draft<'_> {
     /// An attempt outlives its lease, others take its key further, and then it comes back.
     pub fn lapse(&mut self) -> Option<()> {
@@ -80,7 +82,7 @@ impl Draft<'_> {
     fn leave_open(&mut self, call: &CallOperation, doubt: usize) -> Option<Open> {
         let mut step = self.attempt(call)?;
         let suspension = if self.subject.can(Capability::Suspend) { 4 } else { 0 };
-        let ways: [(usize, fn(&mut Self) -> Open); 3] = [
+        let ways: [(usize, Way); 3] = [
             (4, |it| Open::Held(it.label("held"))),
             (suspension, |it| Open::Suspended(it.continuation())),
             (doubt, |_| Open::InDoubt),

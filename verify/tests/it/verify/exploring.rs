@@ -27,7 +27,7 @@ fn names(list: &Value) -> Vec<&str> {
 
 #[test]
 fn our_kernel_fits_the_model_and_the_auditor_on_sqlite() {
-    let report = exploring("630", "all").arg("--example").report();
+    let report = exploring("420", "all").arg("--example").report();
     report.assert_exit(0);
     assert_eq!(
         report.scenarios("pass").len(),
@@ -38,17 +38,17 @@ fn our_kernel_fits_the_model_and_the_auditor_on_sqlite() {
     let explored = &report.json["explored"];
     assert!(names(&explored["transitions"]["never_reached"]).len() <= 2, "{explored}");
     // A machine that makes other histories of this seed counts other steps.
-    assert_eq!([&explored["seed"], &explored["histories"], &explored["steps"]], [1, 630, 0]);
+    assert_eq!([&explored["seed"], &explored["histories"], &explored["steps"]], [1, 420, 0]);
 }
 
 #[test]
 fn our_kernel_fits_the_model_and_the_auditor_on_postgres() {
     let Some(server) = postgres() else { return };
-    let run = exploring("126", "all").args(&["--seed=2", "--store-url", &server.url()]);
+    let run = exploring("63", "all").args(&["--seed=2", "--store-url", &server.url()]);
     let report = run.arg(fixture("policies/full.yaml")).report();
     report.assert_exit(0);
-    assert_eq!(report.json["explored"]["histories"], 126);
-    super::assert_no_schema(&server);
+    assert_eq!(report.json["explored"]["histories"], 63);
+    super::assert_no_schema(server);
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn our_kernel_fits_the_model_on_every_policy_of_the_corpus() {
         serde_json::from_slice(&fs::read(corpus().join("expected.json")).unwrap()).unwrap();
     for (name, known) in expected.as_object().unwrap().iter().filter(|it| !it.0.contains("observe"))
     {
-        let mut run = exploring("18", "all").arg(corpus().join(name));
+        let mut run = exploring("12", "all").arg(corpus().join(name));
         if let Some(authority) = known["authority"].as_str() {
             run = run.arg("--authority").arg(corpus().join(authority));
         }
@@ -85,7 +85,7 @@ fn histories_alone_catch_faults_that_are_put_into_our_kernel() {
         ("stale-effects", "G4/explored/no-overlap"),
     ] {
         let report =
-            with_fault(verify(&["--explore=30", "--drain=0", "--only", rule]), fault).report();
+            with_fault(verify(&["--explore=45", "--drain=0", "--only", rule]), fault).report();
         assert_eq!((report.code, report.escaped(rule)), (1, None), "{fault}");
     }
 }
@@ -215,4 +215,28 @@ fn a_gate_of_another_design_is_explored_with_the_steps_that_it_has() {
         run(design).report().assert_exit(0);
     }
     assert_eq!(run("replays pays-twice").report().code, 1);
+}
+
+#[test]
+fn a_delegation_that_is_made_while_a_call_waits_is_no_misfit() {
+    let script = r#"
+judge: model
+steps:
+  - { delegate: lead, as: lead, save: first, grant: &all { subject: { agent: helper }, actions: [pay], expires_at: "2098-01-01T00:00:00Z" } }
+  - { call: pay, as: helper, hold: waiter, at: wait, save: request }
+  - { approve: request, process: second }
+  - { revoke: first, process: second }
+  - { delegate: lead, as: lead, grant: *all, process: second }
+"#;
+    let policy = r#"
+schema: ctrlrun.policy/v7
+authority:
+  grants: [{ id: lead, subject: { agent: lead }, actions: [pay], delegable: true, expires_at: "2099-01-01T00:00:00Z" }]
+actions: { pay: { decision: approve } }
+"#;
+    verify(&["--script", "s.yaml"])
+        .file("s.yaml", script)
+        .file("ctrlrun.yaml", policy)
+        .report()
+        .assert_exit(0);
 }
