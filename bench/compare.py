@@ -269,23 +269,26 @@ class Comparison:
             policy = HERE / "policies/full.yaml"
             return lambda: run(self.ctrlrun, "verify", policy, "--store-url", url, *flags)
 
-        # Without the named scenarios, whose memory would hide that of the histories.
+        # `--explore` also plays the named scenarios, and adds the long ones to them.
         explored = (number for number in range(1, 25) if number not in (13, 20, 21))
         alone = ("--only", ",".join(f"G{number}/explored/*" for number in explored))
-        yield (
-            *("Store", "Plain run, s", "1,000 histories, s", "As long"),
-            *("MiB", "MiB for 4,000", "Growth"),
-        )
+        yield ("Store", "`verify`", "Seconds", "As long", "MiB")
         for store, url in self.stores.items():
-            trials = {0: trial(url), 1000: trial(url, *alone, "--explore", 1000)}
-            plain, few = self.costs(trials).values()
+            plain, few, whole = self.costs(
+                {
+                    "plain": trial(url),
+                    "few": trial(url, *alone, "--explore", 1000),
+                    "whole": trial(url, "--explore", 1000),
+                }
+            ).values()
             many = trial(url, *alone, "--explore", 4000)()
-            yield (
-                *(store, f"{plain.seconds:.2f}", f"{few.seconds:.1f}"),
-                judged(few.seconds / plain.seconds, 10, at_most=True),
-                *(f"{few.mebibytes:.0f}", f"{many.mebibytes:.0f}"),
-                judged(many.mebibytes / few.mebibytes, 1.25, at_most=True),
-            )
+            yield (store, "A plain run", f"{plain.seconds:.1f}", "", f"{plain.mebibytes:.0f}")
+            for name, done in [("1,000 histories", few), ("All of `--explore 1000`", whole)]:
+                ratio = judged(done.seconds / plain.seconds, 10, at_most=True)
+                yield (store, name, f"{done.seconds:.1f}", ratio, f"{done.mebibytes:.0f}")
+            growth = judged(many.mebibytes / few.mebibytes, 1.25, at_most=True)
+            memory = f"{many.mebibytes:.0f}, {growth} that of 1,000"
+            yield (store, "4,000 histories", f"{many.seconds:.1f}", "", memory)
 
     def hook(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory(dir=self.folder) as ledgers:
