@@ -257,6 +257,7 @@ impl<'h> Log<'h> {
     }
 }
 
+/// A resumption need not renew the lease, so it is counted from the attempt's call.
 fn has_lapsed(it: &Execution, by: &Asked) -> bool {
-    by.at.duration_since(it.step.at) > it.step.lease
+    by.at.duration_since(it.call.at) > it.call.lease
 }

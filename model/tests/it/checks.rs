@@ -162,3 +162,15 @@ fn a_resolution_is_believed_once_an_earlier_attempts_success_has_put_the_key_in_
     assert_eq!(overlapping(renewed.clone()), ["G4/safety/no-overlap"]);
     assert_eq!(overlapping(renewed.event(Event::RemoteAnswered(id))), [""; 0]);
 }
+
+#[test]
+fn a_resumed_attempt_may_lapse_with_the_lease_that_it_had() {
+    let resolved_after = |seconds| {
+        let suspended = story().ends(plain("k"), Does::suspends("c"), "suspended").later(60);
+        let resumed =
+            suspended.start(operation("resume", json!({"continuation": "c"})), Does::Succeeds);
+        broken(&resumed.later(seconds).resolves("failed").runs(plain("k")).history)
+    };
+    assert_eq!(resolved_after(240), ["G4/safety/no-overlap"]);
+    assert_eq!(resolved_after(241), [""; 0]);
+}
