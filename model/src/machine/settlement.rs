@@ -132,6 +132,9 @@ fn settle_late(state: &State, name: &str, call: StepId, ending: Ending) -> Allow
         let lands = ending == Ending::Succeeded && is_in_doubt;
         let landed = state.moving(name, Phase::Committed);
         let allowed = allowed.or(Shown::Anything, state.clone(), coverage);
+        // What was found out before this word came may be taken for outdated.
+        let noted = state.clone().closing(name, Some(Barrier::LateSuccess));
+        let allowed = allowed.or_if(is_in_doubt, Shown::Anything, &noted, coverage);
         return allowed.or_if(lands, Shown::Succeeds, &landed, coverage);
     }
     let heard_of = state.with(|next| next.may_restore(call));

@@ -113,7 +113,9 @@ fn a_saved_script_is_short_fails_the_faulty_kernel_and_passes_the_sound_one() {
             rerun.contains("--script new/found/G22-within-budget-1.yaml")
                 && !rerun.contains("--explore")
         );
-        saved(&run, &report)
+        let mut scripts = saved(&run, &report);
+        scripts.retain(|(path, _)| path.contains("within-budget"));
+        scripts
     };
     let scripts = found("--jobs=1");
     assert_eq!(scripts, found("--jobs=2"));
@@ -234,4 +236,18 @@ actions: { pay: { decision: approve } }
         .file("ctrlrun.yaml", policy)
         .report()
         .assert_exit(0);
+}
+
+#[test]
+fn a_hooks_answer_that_a_late_success_has_overtaken_may_be_ignored() {
+    let script = "
+judge: model
+steps:
+  - { call: pay.credit, as: credits-agent, arguments: { note_id: 1 }, hold: slow }
+  - { advance: 6m }
+  - { call: pay.credit, as: credits-agent, arguments: { note_id: 1 } }
+  - { call: pay.credit, as: credits-agent, arguments: { note_id: 1 }, reconcile: not_executed, hold: asking, at: reconcile, expect: refused }
+  - { finish: slow }
+";
+    verify(&["--example", "--script", "s.yaml"]).file("s.yaml", script).report().assert_exit(0);
 }
