@@ -77,10 +77,11 @@ pub fn breaches(allowed: &Allowed, it: &Observed) -> Vec<Breach> {
             }
         };
         let invoked = problem.filter(|_| is_call).and_then(|it: &Problem| invoked_by(it));
-        let invoked = match (invoked, it.operation.act) {
-            (Some(Rule::TaskRefusals), Act::Wake { .. }) => Some(Rule::WaitingTask),
-            _ => invoked,
-        };
+        // Without its task, a call is refused in the words of whichever grant came closest.
+        let has_task = it.operation.asked.step.call().is_some_and(|call| call.task.is_some());
+        let has_waited = matches!(it.operation.act, Act::Wake { .. });
+        let invoked =
+            if is_cut_short && has_waited && has_task { Some(Rule::WaitingTask) } else { invoked };
         let unexplained = (is_call && invoked.is_none() && found.is_empty()).then_some(Rule::Runs);
         let duties =
             allowed.duties.iter().copied().filter(|_| allowed.barriers.is_empty() && !is_cut_short);

@@ -149,6 +149,8 @@ fn is_preempted(barrier: Barrier, is_spent: bool, state: &State, asked: &Asked) 
         Some(Act::Reconcile(Some(_)))
     );
     match barrier {
+        // The approval may have been spent after the call had met the doubt.
+        InDoubt if state.consulted.get(&asked.id).is_some_and(Option::is_some) => false,
         Committed | Running | Suspended => is_spent,
         Lapsed | InDoubt | AfterError | AfterRequest => {
             is_spent || (knows && !state.consulted.contains_key(&asked.id))

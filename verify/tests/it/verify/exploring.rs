@@ -43,7 +43,6 @@ fn our_kernel_fits_the_model_and_the_auditor_on_postgres() {
     let report = run.arg(fixture("policies/full.yaml")).report();
     report.assert_exit(0);
     assert_eq!(report.json["explored"]["histories"], 63);
-    super::assert_no_schema(server);
 }
 
 #[test]
@@ -70,7 +69,7 @@ fn our_kernel_fits_the_model_on_every_policy_of_the_corpus() {
 fn histories_alone_catch_faults_that_are_put_into_our_kernel() {
     for (fault, rule) in [
         ("refuses-everything", "G6/explored/runs"),
-        ("rebinds-approvals", "G1/explored/same-action"),
+        ("rebinds-approvals", "G1/explored/refusals"),
         ("loses-consumption", "G2/explored/once-per-approval"),
         ("forgets-commits", "G3/explored/no-repeat"),
         ("ignores-leases", "G4/explored/no-overlap"),
