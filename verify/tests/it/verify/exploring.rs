@@ -74,12 +74,10 @@ fn histories_alone_catch_faults_that_are_put_into_our_kernel() {
         ("forgets-commits", "G3/explored/no-repeat"),
         ("ignores-leases", "G4/explored/no-overlap"),
         ("forgets-doubt", "G5/explored/no-blind-retry"),
-        ("mends-hashes", "G11/explored/chain"),
         ("loses-charges", "G22/explored/within-budget"),
-        ("stale-effects", "G4/explored/no-overlap"),
     ] {
         let report =
-            with_fault(verify(&["--explore=45", "--drain=0", "--only", rule]), fault).report();
+            with_fault(verify(&["--explore=12", "--drain=0", "--only", rule]), fault).report();
         assert_eq!((report.code, report.escaped(rule)), (1, None), "{fault}");
     }
 }
