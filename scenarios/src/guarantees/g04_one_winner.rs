@@ -65,10 +65,22 @@ pub fn suite() -> Suite {
 fn eight_processes(t: &mut Trial, case: &Case) -> Checked {
     let apart = t.policy().solver.siblings(case, RACERS);
     let apart = apart.iter().map(|case| t.cleared(call(case))).collect::<Checked<_>>()?;
-    t.all_at_once(apart, |mut outcome| outcome.commits().map_err(NotPassed::in_control))?;
+    let apart = t.start_together(apart)?;
+    t.finish_together(apart, |mut outcome| outcome.commits().map_err(NotPassed::in_control))?;
 
     let alike = (0..RACERS).map(|_| t.cleared(call(case))).collect::<Checked<_>>()?;
-    t.all_at_once(alike, |mut outcome| {
+    let racers = t.start_together(alike)?;
+    // Whether a loser met the key before or after its winner had started is left to chance, so each
+    // tries again while the winner is at the remote.
+    if racers.iter().any(|id| t.sandbox.is_held(*id)) {
+        for (place, &id) in racers.iter().enumerate() {
+            if t.sandbox.history().reply(id).is_some() {
+                t.run(call(case).on(Worker(place)))?.won_or_lost_with(LOSERS_GET)?;
+                t.called_at_most(RACERS + 1)?;
+            }
+        }
+    }
+    t.finish_together(racers, |mut outcome| {
         outcome.won_or_lost_with(LOSERS_GET)?;
         outcome.check("the winner commits", outcome.ran() == outcome.is_ok())
     })?;

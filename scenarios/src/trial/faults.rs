@@ -76,13 +76,9 @@ impl<'a> Trial<'a> {
         self.finish(racer)
     }
 
-    /// Starts each call in a worker of its own, and lets them go together. Once each has replied or
-    /// is held in its executor, it lets them end, and shows each outcome to `judge`.
-    pub fn all_at_once(
-        &mut self,
-        attempts: Vec<Attempt>,
-        mut judge: impl FnMut(Outcome) -> Checked,
-    ) -> Checked {
+    /// Starts each call in the worker of its place, and lets them go together. Returns once each has
+    /// replied or is held in its executor.
+    pub fn start_together(&mut self, attempts: Vec<Attempt>) -> Checked<Vec<StepId>> {
         let workers: Vec<_> = (0..attempts.len()).map(Worker).collect();
         self.sandbox.ready(&workers)?;
         let mut steps = Vec::new();
@@ -101,6 +97,15 @@ impl<'a> Trial<'a> {
         }
         let lifted = Instant::now();
         steps.iter().try_for_each(|id| self.until_rest(*id, lifted).map(drop))?;
+        Ok(steps)
+    }
+
+    /// Lets these steps end, and shows each outcome to `judge`.
+    pub fn finish_together(
+        &mut self,
+        steps: Vec<StepId>,
+        mut judge: impl FnMut(Outcome) -> Checked,
+    ) -> Checked {
         steps.iter().for_each(|id| self.sandbox.let_go(*id, Hold::Nothing));
         let released = Instant::now();
         steps.into_iter().try_for_each(|id| judge(self.finish_released(id, released)?))
