@@ -12,6 +12,7 @@ mod job;
 mod known;
 #[doc(hidden)]
 pub mod lint;
+mod names;
 mod not_passed;
 mod options;
 mod recording;

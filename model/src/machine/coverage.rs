@@ -72,10 +72,6 @@ impl Coverage {
         self.rules & Self::from(rule).rules != 0
     }
 
-    pub fn reaches(self, transition: Transition) -> bool {
-        self.transitions & Self::from(transition).transitions != 0
-    }
-
     /// Tells sets of transitions apart, nearly always.
     pub fn fingerprint(self) -> u64 {
         (self.transitions as u64) ^ ((self.transitions >> 64) as u64).rotate_left(37)

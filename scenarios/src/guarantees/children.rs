@@ -6,6 +6,7 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use super::prelude::*;
+use crate::names::is_literal;
 
 pub const HELPERS: [&str; 3] =
     ["ctrlrun-verify-helper-1", "ctrlrun-verify-helper-2", "ctrlrun-verify-helper-3"];
@@ -77,11 +78,10 @@ pub fn later(at: Timestamp, by: SignedDuration) -> Timestamp {
 pub fn tight(t: &Trial, case: &Case) -> (Value, Attempt) {
     let mut grant = child(&t.policy(), case, HELPERS[0]);
     let (constraints, mut attempt) = conditions(call(case).by(helper(case, 0)));
-    let literal = |text: &&String| !text.contains(['*', '?', '[', ']']) && !text.contains("::");
-    if literal(&&case.proposal.name) {
+    if is_literal(&case.proposal.name) {
         grant["actions"] = json!([case.proposal.name]);
     }
-    if let Some(resource) = case.resource.as_ref().filter(literal) {
+    if let Some(resource) = case.resource.as_ref().filter(|it| is_literal(it)) {
         grant["resources"] = json!([resource]);
     }
     constraints.into_iter().for_each(|(name, operand)| grant["constraints"][name] = operand);

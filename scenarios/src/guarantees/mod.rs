@@ -58,6 +58,7 @@ mod prelude {
     pub use serde_json::{Value, json};
 
     pub use super::needs::*;
+    pub use crate::names::STRANGER;
     pub use crate::not_passed::{Checked, NotPassed};
     pub use crate::scenario::{Applies, Need, Suite, policy_scenario, scenario};
     pub use crate::solved_policy::SolvedPolicy;

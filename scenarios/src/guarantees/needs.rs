@@ -111,13 +111,13 @@ pub fn open_to_others(t: &mut Trial, case: &Case) -> Checked<Vec<Attempt>> {
         });
     })?;
     t.install(&policy, "anyone may make the call anywhere, also under a second name")?;
-    let (own, stranger) = (requester(case), "ctrlrun-verify-stranger".to_owned());
+    let own = requester(case);
     let mut others = vec![
-        call(case).by(Who { agent: stranger.clone(), ..own.clone() }),
-        call(case).by(Who { user: Some(stranger.clone()), ..own }),
+        call(case).by(Who { agent: STRANGER.into(), ..own.clone() }),
+        call(case).by(Who { user: Some(STRANGER.into()), ..own }),
         call(case).but(|call| call.action = SECOND_NAME.into()),
     ];
-    others.extend(t.can(Can::Tasks).then(|| call(case).for_task(Some(&stranger))));
+    others.extend(t.can(Can::Tasks).then(|| call(case).for_task(Some(STRANGER))));
     Ok(others)
 }
 

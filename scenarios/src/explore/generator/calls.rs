@@ -7,9 +7,9 @@ use serde_json::json;
 use super::aims::Feature::*;
 use super::approvals::are_alike;
 use super::draft::Draft;
+use crate::names::STRANGER;
 use crate::script::{CallOperation, Operation, OwnNames, Remote, ScriptStep};
 
-pub const STRANGER: &str = "ctrlrun-verify-stranger";
 const ERRORS: [Failure; 16] = {
     use Failure::*;
     [

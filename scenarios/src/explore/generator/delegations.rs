@@ -7,8 +7,8 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::aims::Feature::*;
-use super::calls::STRANGER;
 use super::draft::Draft;
+use crate::names::{STRANGER, is_literal};
 use crate::script::{CallOperation, Operation, Parent, ScriptStep};
 use crate::solved_policy::remove;
 use crate::trial::{Delegation, YEAR, who};
@@ -25,9 +25,7 @@ fn delegate(delegation: &Delegation, caller: &Who) -> Who {
 
 /// A pattern that matches this text alone, if one can be written.
 fn literal(text: &Option<String>) -> Option<Value> {
-    text.as_ref()
-        .filter(|it| !it.contains(['*', '?', '[', ']']) && !it.contains("::"))
-        .map(|it| json!([it]))
+    text.as_ref().filter(|it| is_literal(it)).map(|it| json!([it]))
 }
 
 impl Draft<'_> {

@@ -7,6 +7,7 @@ use ctrlrun_model::internal::protocol::Identity;
 
 use crate::guarantees::prelude::*;
 use crate::inputs::spare_cases;
+use crate::names::is_literal;
 use crate::scenario::Scenario;
 
 const TWICE: Need = Need {
@@ -82,9 +83,8 @@ impl Stage {
 
     /// The providers in which a call can be held. Identity comes last: it cannot be taken away.
     pub fn providers(&self, t: &Trial) -> Vec<Hook> {
-        let is_literal = |it: &String| !it.contains(['*', '?', '[', ']']) && !it.contains("::");
         let all = [
-            (Hook::Scope, Can::Scope, self.case.resource.as_ref().is_some_and(is_literal)),
+            (Hook::Scope, Can::Scope, self.case.resource.as_deref().is_some_and(is_literal)),
             (Hook::Preconditions, Can::Preconditions, self.case.decision == Decision::Approve),
             (Hook::Identity, Can::Identity, true),
         ];
