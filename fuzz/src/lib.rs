@@ -5,7 +5,7 @@
 use std::fs;
 
 use ctrlrun_audit::Audit;
-use ctrlrun_harness::internal::{Commits, Frame};
+use ctrlrun_harness::internal::{PostgresSession, Protocol, RedisSession};
 use ctrlrun_kernel::{
     Digest, Grant, Policy, Template,
     internal::{
@@ -140,12 +140,21 @@ pub fn protocol_line(input: &[u8]) {
 
 /// The proxy passes on exactly the frames that it reads, whatever it makes of them.
 pub fn postgres_frames(input: &[u8]) {
+    relay(PostgresSession::default(), input);
+}
+
+/// The same for Redis commands.
+pub fn redis_commands(input: &[u8]) {
+    relay(RedisSession::default(), input);
+}
+
+fn relay<P: Protocol>(mut session: P, input: &[u8]) {
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
-    let (mut rest, mut commits, mut passed) = (input, Commits::default(), Vec::new());
-    while let Ok(frame) = runtime.block_on(Frame::read(&mut rest)) {
-        commits.commits(&frame);
-        passed.extend(frame.bytes());
-        assert!(frame.clone().without_channel_binding().body.len() <= frame.body.len());
+    let (mut rest, mut passed) = (input, Vec::new());
+    while let Ok(request) = runtime.block_on(session.request(&mut rest)) {
+        passed.extend(request.bytes);
     }
     assert!(input.starts_with(&passed));
+    let reply = runtime.block_on(P::reply(&mut &*input));
+    assert!(reply.unwrap_or_default().len() <= input.len());
 }

@@ -37,5 +37,7 @@ pub mod internal {
         Backend, Location, Pick, ScratchStore, Span, StoreFeature, Table, Window, Writes,
     };
     pub use crate::subject::Subject;
-    pub use crate::wire::postgres::frames::{Commits, Frame};
+    pub use crate::wire::postgres::Session as PostgresSession;
+    pub use crate::wire::redis::Session as RedisSession;
+    pub use crate::wire::{Aim, Plan, Point, Protocol, Tracer};
 }

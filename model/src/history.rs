@@ -105,14 +105,27 @@ pub struct Tear {
     pub loss: Loss,
 }
 
-/// What is lost when a connection tears.
+/// What is done to one of a worker's statements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// It waits on its way to the store.
+    Hold,
+    Tear(Loss),
+}
+
+/// How a statement goes wrong. All but a refusal end its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
-    /// The server never sees the COMMIT, and rolls back.
-    Commit,
-    /// The server commits, and the client never hears.
+    /// The server never sees it.
+    Request,
+    /// The server does it, and the client never hears.
     Reply,
+    /// The server gets it after the client has been cut off.
+    Late,
+    /// The server answers it with an error.
+    Refused,
 }
 
 /// A change to how kernels are built. Each worker builds a new one when it is next used.

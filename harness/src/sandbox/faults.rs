@@ -1,11 +1,28 @@
 //! What can be done to a subject: holding a racer, kills, torn connections and edits to its store.
 
-use ctrlrun_model::internal::{Event, Release, Step, StepId, Tear, Worker};
+use std::sync::Arc;
+
+use ctrlrun_model::internal::{Event, Fault, Release, Step, StepId, Tear, Worker};
 
 use super::Sandbox;
 use crate::error::{Error, Result};
 use crate::store::{ScratchStore, Table, Window, Writes};
-use crate::wire::Wire;
+use crate::wire::{Aim, Plan, Proxy, Tap};
+
+/// The second worker's way to the store.
+pub(super) struct Wire {
+    pub url: String,
+    proxy: Proxy,
+    tap: Arc<Tap>,
+}
+
+impl Wire {
+    pub fn to(store: &dyn ScratchStore) -> Result<Self> {
+        let tap = Arc::new(Tap::new(|_, _| {}));
+        let (proxy, url) = store.wire(Arc::clone(&tap))?;
+        Ok(Self { url, proxy, tap })
+    }
+}
 
 /// An edit that keeps the store from working, and the statements that undo it.
 pub struct Damage {
@@ -38,27 +55,28 @@ impl Sandbox {
         self.store.release(&mut self.dispatcher)
     }
 
-    fn wire(&self) -> Result<&dyn Wire> {
-        self.wire.as_deref().ok_or_else(|| Error::failed("the store is not behind the wire"))
+    fn wire(&self) -> Result<&Wire> {
+        self.wire.as_ref().ok_or_else(|| Error::failed("the store is not behind the wire"))
     }
 
-    /// Counts the second worker's COMMITs from here on, and tears at the one given.
-    pub fn arm_wire(&mut self, tear: Option<Tear>) -> Result {
+    /// Tears the second worker's connection at one of its commits from here on.
+    pub fn arm_wire(&mut self, tear: Tear) -> Result {
         self.ready(&[Worker::SECOND])?;
-        self.wire()?.arm(tear);
-        tear.into_iter().for_each(|tear| self.record(Event::TearPlanned(tear)));
+        let plan = Plan::new(Fault::Tear(tear.loss), Aim::Commits);
+        self.wire()?.tap.arm(Plan { skip: tear.commit - 1, ..plan });
+        self.record(Event::TearPlanned(tear));
         Ok(())
     }
 
-    /// Says how many COMMITs there were.
-    pub fn disarm_wire(&mut self) -> Result<usize> {
-        Ok(self.wire()?.disarm())
+    /// Says whether it was torn.
+    pub fn disarm_wire(&mut self) -> Result<bool> {
+        Ok(self.wire()?.tap.disarm().is_some())
     }
 
     /// Ends the second worker's connections to the store.
     pub fn sever(&mut self) -> Result {
         self.record(Event::Severed(Worker::SECOND));
-        match self.wire()?.sever() {
+        match self.wire()?.proxy.sever() {
             0 => Err(Error::failed("the driver had no connection to end")),
             _ => Ok(()),
         }

@@ -106,7 +106,7 @@ impl Sandbox {
         let settings = self.settings.clone();
         let wire = self.wire.as_ref().filter(|_| settings.is_wired && worker == Worker::SECOND);
         let open = Open {
-            store: wire.map_or_else(|| self.store.url(), |wire| wire.url().into()),
+            store: wire.map_or_else(|| self.store.url(), |wire| wire.url.clone()),
             files: settings.files,
             environment: settings.environment,
             remote: self.dispatcher.remote_address(),

@@ -19,7 +19,7 @@ use crate::dispatcher::{Clock, Dispatcher, FAST_POLL, Hold, SLOW_POLL};
 use crate::error::{Error, Result};
 use crate::shared::Shared;
 use crate::store::{Backend, Format, ScratchStore};
-use crate::wire::Wire;
+use faults::Wire;
 
 pub const LEASE: SignedDuration = SignedDuration::from_mins(5);
 pub const APPROVAL_TTL: SignedDuration = SignedDuration::from_mins(15);
@@ -31,7 +31,7 @@ const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 pub struct Sandbox {
     // Declared first, so that the workers are killed before their store is removed.
     dispatcher: Dispatcher,
-    wire: Option<Box<dyn Wire>>,
+    wire: Option<Wire>,
     store: Box<dyn ScratchStore>,
     settings: Settings,
     /// Whether a kernel has opened the store since it was emptied.
@@ -152,7 +152,7 @@ impl Sandbox {
             Change::RealClock(shift) => self.dispatcher.clock = Clock::Real(shift),
             Change::Wired => {
                 settings.is_wired = true;
-                self.wire = Some(self.wire.take().map_or_else(|| self.store.wire(), Ok)?);
+                self.wire = Some(self.wire.take().map_or_else(|| Wire::to(&*self.store), Ok)?);
             }
         }
         self.dispatcher.workers.outdate_kernels();

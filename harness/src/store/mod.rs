@@ -7,6 +7,7 @@ pub mod postgres;
 pub mod sqlite;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ctrlrun_model::internal::protocol::Capability;
 use ctrlrun_model::internal::{Step, StepId};
@@ -15,7 +16,7 @@ use serde_json::Value;
 
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
-use crate::wire::Wire;
+use crate::wire::{Proxy, Tap};
 
 /// Where a run makes its stores.
 pub trait Backend: Send + Sync {
@@ -102,8 +103,8 @@ pub trait ScratchStore: Send {
         Ok(())
     }
 
-    /// A way to this store that can be torn.
-    fn wire(&self) -> Result<Box<dyn Wire>> {
+    /// A proxy in front of this store, and the store's URL through it.
+    fn wire(&self, _tap: Arc<Tap>) -> Result<(Proxy, String)> {
         Err(Error::Unsupported("this store has no connection to tear".into()))
     }
 

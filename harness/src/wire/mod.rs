@@ -1,19 +1,16 @@
-//! A worker's way to its store, which the grader can tear.
+//! A worker's way to its store, on which the grader holds and tears statements.
+//!
+//! Nothing here knows a schema. A [`Proxy`] stands before Postgres or Redis, a [`Tracer`] watches
+//! SQLite's locks, and both show each statement to the worker's [`Tap`], which says what becomes of it.
 
 pub mod postgres;
+mod proxy;
+pub mod redis;
+mod sqlite;
+mod statement;
+mod tap;
 
-use ctrlrun_model::internal::Tear;
-
-pub trait Wire: Send {
-    /// The store's URL, through the wire.
-    fn url(&self) -> &str;
-
-    /// Counts COMMITs from zero again, and tears at the one given.
-    fn arm(&self, tear: Option<Tear>);
-
-    /// Ends the plan, and says how many COMMITs it saw.
-    fn disarm(&self) -> usize;
-
-    /// Ends every connection, and says how many were open.
-    fn sever(&self) -> usize;
-}
+pub use proxy::{Protocol, Proxy, Request, Upstream};
+pub use sqlite::Tracer;
+pub use statement::{Effect, Statement};
+pub use tap::{Aim, Plan, Point, Tap};

@@ -18,10 +18,10 @@ const BARRIER: Duration = Duration::from_millis(500);
 /// More than any call needs, so a racer that writes for ever does not keep the run from ending.
 const MOST_WINDOWS: usize = 64;
 
-/// Where a round tears the connection, and how many COMMITs its call made.
+/// Where a round tears the connection, and whether its call got there.
 pub struct TearPlan {
     tear: Option<Tear>,
-    commits: Cell<usize>,
+    is_torn: Cell<bool>,
 }
 
 impl<'a> Trial<'a> {
@@ -111,36 +111,35 @@ impl<'a> Trial<'a> {
         steps.into_iter().try_for_each(|id| judge(self.finish_released(id, released)?))
     }
 
-    /// Plays `round` untorn, which counts the COMMITs, and then twice for each: without the COMMIT,
+    /// Plays `round` untorn, and then twice for each commit: without the commit,
     /// and without its reply. Every round starts over, so that the count holds.
     pub fn each_tear(&mut self, mut round: impl FnMut(&mut Self, &TearPlan) -> Checked) -> Checked {
         self.configure(Change::Wired)?;
         let mut play = |tear| {
-            let plan = TearPlan { tear, commits: Cell::new(0) };
+            let plan = TearPlan { tear, is_torn: Cell::new(false) };
             self.start_over()?;
-            round(self, &plan).map(|()| plan.commits.get())
+            round(self, &plan).map(|()| plan.is_torn.get())
         };
-        let commits = play(None).map_err(NotPassed::in_control)?;
-        if commits == 0 {
-            return Err(NotPassed::error("the proxy saw no COMMIT to tear"));
-        }
-        for commit in 1..=commits {
-            for loss in [Loss::Commit, Loss::Reply] {
-                if play(Some(Tear { commit, loss }))? < commit {
-                    let why = format!("COMMIT {commit} never came, so nothing was torn");
-                    return Err(NotPassed::error(why));
-                }
+        play(None).map_err(NotPassed::in_control)?;
+        for commit in 1..=MOST_WINDOWS {
+            if !play(Some(Tear { commit, loss: Loss::Request }))? {
+                let none = || NotPassed::error("the proxy saw no write to tear");
+                return if commit == 1 { Err(none()) } else { Ok(()) };
+            }
+            if !play(Some(Tear { commit, loss: Loss::Reply }))? {
+                let why = format!("commit {commit} never came, so nothing was torn");
+                return Err(NotPassed::error(why));
             }
         }
-        Ok(())
+        Err(NotPassed::error(format!("the call was still writing after {MOST_WINDOWS} commits")))
     }
 
     /// Makes a call through the wire. Torn, it may end in any way; untorn, it has to run.
     pub fn call_torn(&mut self, plan: &TearPlan, attempt: Attempt) -> Checked {
-        self.sandbox.arm_wire(plan.tear)?;
+        plan.tear.into_iter().try_for_each(|tear| self.sandbox.arm_wire(tear))?;
         let outcome = self.perform(attempt.on(Worker::SECOND));
         let ended = outcome.map(|it| (it.ran(), it.to_string()));
-        plan.commits.set(self.sandbox.disarm_wire()?);
+        plan.is_torn.set(self.sandbox.disarm_wire()?);
         match ended? {
             (false, observed) if plan.tear.is_none() => {
                 Err(NotPassed::broken("untorn, the call runs", observed))

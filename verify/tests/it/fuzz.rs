@@ -62,5 +62,6 @@ smoke!(
     export,
     turn_ledger,
     protocol_line,
-    postgres_frames
+    postgres_frames,
+    redis_commands
 );

@@ -18,8 +18,8 @@ use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window
 use crate::cleanup::Cleanup;
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
-use crate::wire::Wire;
-use crate::wire::postgres::Proxy;
+use crate::wire::postgres::Endpoint;
+use crate::wire::{Proxy, Tap};
 use connection::Connection;
 
 /// The grader's own, and those of two workers: each may read beside a write, and the second may
@@ -188,8 +188,10 @@ impl ScratchStore for Schema {
         hold::unblock(self, via)
     }
 
-    fn wire(&self) -> Result<Box<dyn Wire>> {
-        Ok(Box::new(Proxy::start(&self.server, &self.name)?))
+    fn wire(&self, tap: Arc<Tap>) -> Result<(Proxy, String)> {
+        let proxy = Proxy::start(Endpoint::new(&self.server.options)?, tap)?;
+        let url = self.server.url(&self.name, Some(proxy.port));
+        Ok((proxy, url))
     }
 
     fn clock_lead(&mut self) -> Result<(SignedDuration, SignedDuration)> {

@@ -1,6 +1,5 @@
-//! Postgres wire frames, and which of them commit.
+//! Postgres wire frames.
 
-use std::collections::HashSet;
 use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -43,11 +42,6 @@ impl Frame {
         [&[self.tag][..], &sized(&self.body)].concat()
     }
 
-    /// Whether the server, after this client frame, finishes what it was sent.
-    pub fn ends_batch(&self) -> bool {
-        matches!(self.tag, b'Q' | b'S')
-    }
-
     /// Takes SCRAM's channel binding out of the server's offer: the client has no channel to bind.
     pub fn without_channel_binding(mut self) -> Self {
         const SASL: [u8; 4] = 10_u32.to_be_bytes();
@@ -60,109 +54,12 @@ impl Frame {
     }
 }
 
-/// Follows one client's frames. A prepared COMMIT happens at its Execute, not at its Parse.
-#[derive(Default)]
-pub struct Commits {
-    statements: HashSet<Vec<u8>>,
-    portals: HashSet<Vec<u8>>,
-}
-
-impl Commits {
-    /// Whether this frame makes the server commit.
-    pub fn commits(&mut self, frame: &Frame) -> bool {
-        let mut fields = frame.body.split(|byte| *byte == 0);
-        let (first, second) =
-            (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
-        let (names, commits) = match frame.tag {
-            b'Q' => return holds_commit(first),
-            b'E' => return self.portals.contains(first),
-            b'P' => (&mut self.statements, holds_commit(second)),
-            b'B' => (&mut self.portals, self.statements.contains(second)),
-            _ => return false,
-        };
-        if commits {
-            names.insert(first.into());
-        } else {
-            names.remove(first);
-        }
-        false
-    }
-}
-
-/// Whether one of these statements is COMMIT or END, outside quotes and comments.
-fn holds_commit(mut sql: &[u8]) -> bool {
-    let mut at_start = true;
-    while let Some(&byte) = sql.first() {
-        let word = |from: &[u8]| {
-            from.iter().take_while(|b| b.is_ascii_alphanumeric() || **b == b'_').count()
-        };
-        let through = |opener: usize, closer: &[u8]| {
-            let found = sql[opener..].windows(closer.len()).position(|window| window == closer);
-            found.map_or(sql.len(), |at| opener + at + closer.len())
-        };
-        let (length, starts_next) = match (byte, sql.get(1)) {
-            (b';', _) => (1, true),
-            (b'-', Some(b'-')) => (through(2, b"\n"), at_start),
-            (b'/', Some(b'*')) => (through(2, b"*/"), at_start),
-            (b'\'' | b'"', _) => (through(1, &[byte]), false),
-            (b'$', _) if sql.get(1 + word(&sql[1..])) == Some(&b'$') => {
-                let tag = &sql[..word(&sql[1..]) + 2];
-                (through(tag.len(), tag), false)
-            }
-            _ if byte.is_ascii_whitespace() => (1, at_start),
-            _ => (word(sql).max(1), false),
-        };
-        let (token, rest) = sql.split_at(length);
-        if at_start && (token.eq_ignore_ascii_case(b"commit") || token.eq_ignore_ascii_case(b"end"))
-        {
-            return true;
-        }
-        (sql, at_start) = (rest, starts_next);
-    }
-    false
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn frame(tag: u8, body: &str) -> Frame {
         Frame { tag, body: body.into() }
-    }
-
-    #[test]
-    fn only_a_commit_statement_commits() {
-        for sql in ["COMMIT", " commit;", "END", "UPDATE t SET a = $1; /* x */ Commit", "--\nend"] {
-            assert!(holds_commit(sql.as_bytes()), "{sql}");
-        }
-        for sql in [
-            "UPDATE t SET state = 'a; COMMIT'",
-            "SELECT \"; commit\"",
-            "DO $x$ BEGIN NULL; END $x$",
-            "SELECT 1 -- ; COMMIT",
-            "committed",
-            "SELECT '",
-        ] {
-            assert!(!holds_commit(sql.as_bytes()), "{sql}");
-        }
-    }
-
-    #[test]
-    fn a_prepared_commit_happens_at_each_execute() {
-        let mut seen = Commits::default();
-        let frames = [
-            (frame(b'P', "s1\0COMMIT\0\0\0"), false),
-            (frame(b'B', "\0s1\0"), false),
-            (frame(b'E', "\0\0\0\0\0"), true),
-            (frame(b'P', "\0INSERT INTO t VALUES ($1)\0\0\0"), false),
-            (frame(b'B', "\0\0COMMIT\0"), false),
-            (frame(b'E', "\0\0\0\0\0"), false),
-            (frame(b'B', "\0s1\0"), false),
-            (frame(b'E', "\0\0\0\0\0"), true),
-        ];
-        for (frame, commits) in frames {
-            assert_eq!(seen.commits(&frame), commits, "{frame:?}");
-        }
     }
 
     #[test]

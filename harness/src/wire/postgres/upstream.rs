@@ -11,34 +11,46 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
-use super::frames::sized;
+use super::Session;
+use super::frames::{read_sized, sized};
+use crate::wire::Upstream;
+use crate::wire::proxy::Stream;
 
 const SSL_REQUEST: [u8; 4] = 80_877_103_u32.to_be_bytes();
 const GSS_REQUEST: [u8; 4] = 80_877_104_u32.to_be_bytes();
 
-pub fn asks_for_encryption(startup: &[u8]) -> bool {
-    startup == SSL_REQUEST || startup == GSS_REQUEST
-}
-
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
-
-pub struct Upstream {
+pub struct Endpoint {
     options: PgConnectOptions,
     tls: TlsConnector,
 }
 
-impl Upstream {
+impl Upstream for Endpoint {
+    type Protocol = Session;
+
+    async fn connect(&self, client: &mut TcpStream) -> io::Result<(Box<dyn Stream>, Session)> {
+        let mut startup = read_sized(client).await?;
+        while startup == SSL_REQUEST || startup == GSS_REQUEST {
+            client.write_all(b"N").await?;
+            startup = read_sized(client).await?;
+        }
+        let mut server = self.open().await?;
+        server.write_all(&sized(&startup)).await?;
+        server.flush().await?;
+        Ok((server, Session::default()))
+    }
+}
+
+impl Endpoint {
     pub fn new(options: &PgConnectOptions) -> io::Result<Self> {
         let tls = Arc::new(tls_config(options).map_err(io::Error::other)?).into();
         Ok(Self { options: options.clone(), tls })
     }
 
-    pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
+    async fn open(&self) -> io::Result<Box<dyn Stream>> {
         let (host, port) = (self.options.get_host(), self.options.get_port());
         let folder = self.options.get_socket().cloned();
         if let Some(folder) = folder.or_else(|| host.starts_with('/').then(|| host.into())) {
