@@ -4,7 +4,10 @@
 //! that a signal can remove them while the thread that holds the guards is stuck.
 
 use std::collections::BTreeMap;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
@@ -84,5 +87,35 @@ impl ScratchFolder {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+}
+
+/// A shell that removes something if this process dies with no chance to, as it does by SIGKILL.
+/// Its stdin then closes with no line in it.
+pub struct Watchdog(Child);
+
+impl Watchdog {
+    pub fn of_group(pid: u32, signal: Signal) -> io::Result<Self> {
+        let name = signal.as_str().trim_start_matches("SIG");
+        Self::start(&format!("kill -s {name} -- -{pid}"), "".as_ref())
+    }
+
+    /// It waits for the processes that write there to have gone.
+    pub fn of_folder(path: &Path) -> io::Result<Self> {
+        Self::start("{ sleep 1; rm -rf -- \"$1\"; }", path)
+    }
+
+    fn start(removal: &str, argument: &Path) -> io::Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &format!("read _ || {removal}"), "ctrlrun-watchdog"]).arg(argument);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        shell.process_group(0).spawn().map(Self)
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        let _ = self.0.stdin.as_mut().map(|stdin| stdin.write_all(b"\n"));
+        let _ = self.0.wait();
     }
 }

@@ -9,7 +9,9 @@ mod cleanup;
 mod dispatcher;
 mod driver;
 mod error;
+mod gate;
 mod http_server;
+mod port;
 mod probe;
 mod process;
 mod remote;
@@ -27,6 +29,9 @@ pub mod internal {
     pub use crate::dispatcher::{Hold, SOME_DAY};
     pub use crate::driver::DriverCommand;
     pub use crate::error::Error;
+    pub mod gate {
+        pub use crate::gate::*;
+    }
     pub use crate::http_server::{HttpServer, Treats};
     pub use crate::process::lock;
     pub use crate::sandbox::{APPROVAL_TTL, Damage, KEPT_WORKERS, LEASE, Sandbox, Settings};

@@ -65,6 +65,15 @@ pub enum Event {
     Issuer(IssuerEvent),
     /// So many calls, which share no key or approval with another, are left out.
     OthersCalled(usize),
+    /// A gate's worker sent this statement to its store.
+    Stated(Worker, String, Option<Fault>),
+    /// The request of the arrival that follows.
+    Received(String),
+    /// The remote was called, and did nothing, since it had seen the request's token.
+    Deduplicated(StepId),
+    Restarted(Worker),
+    StoreAway,
+    StoreBack,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

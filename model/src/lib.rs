@@ -6,6 +6,7 @@
 #![allow(missing_docs, reason = "every item is internal")]
 
 mod fit;
+mod gate_timeline;
 mod history;
 mod machine;
 mod protocol;
@@ -18,6 +19,7 @@ mod timeline;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::fit::{Breach, Fit, fit};
+    pub use crate::gate_timeline::gate_timeline;
     pub use crate::history::*;
     pub use crate::machine::{
         Act, Coverage, Ending, Key, Operation, Phase, Rule, Setup, Shown, State, Status, Transition,

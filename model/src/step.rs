@@ -14,7 +14,7 @@ use crate::terms::Terms;
 pub struct StepId(pub u64);
 
 /// One of the subject's processes. They share a store, and no memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Worker(pub usize);
 
 impl Worker {
@@ -43,12 +43,15 @@ pub struct Step {
     /// The step whose executor makes this request. That one is held there, in the same worker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inside: Option<StepId>,
+    /// The request that stood for it, if the subject is a gate file's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<String>,
 }
 
 impl Step {
     pub fn new(op: Op) -> Self {
         let (remote, providers, terms) = Default::default();
-        Self { op, worker: Worker::FIRST, remote, providers, terms, inside: None }
+        Self { op, worker: Worker::FIRST, remote, providers, terms, inside: None, sent: None }
     }
 
     pub fn on(self, worker: Worker) -> Self {
@@ -84,6 +87,37 @@ pub enum Does {
     Suspends(String),
     /// It has the executor make requests through the kernel's transport.
     Redirects(Vec<HttpStep>),
+    /// It acts, and fails as an HTTP server does.
+    Fails(Mishap),
+}
+
+/// How a provider fails after it has acted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mishap {
+    Closes,
+    Resets,
+    Unavailable,
+    AnothersResult,
+    AnothersError,
+}
+
+impl Mishap {
+    pub const OF_HTTP: &[Self] = &[Self::Closes, Self::Resets, Self::Unavailable];
+    pub const OF_MCP: &[Self] =
+        &[Self::Closes, Self::Resets, Self::Unavailable, Self::AnothersResult, Self::AnothersError];
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Closes => "acts, then closes the connection",
+            Self::Resets => "acts, then resets the connection",
+            Self::Unavailable => "acts, then answers 503",
+            Self::AnothersResult => "acts, then answers with a result under another request's id",
+            Self::AnothersError => {
+                "acts, then answers with error -32602 under another request's id"
+            }
+        }
+    }
 }
 
 impl Does {
@@ -97,7 +131,7 @@ impl Does {
             Self::Succeeds => Instruction::Return(json!({"done": true})),
             Self::Returns(value) => Instruction::Return(value.clone()),
             Self::Declines => Instruction::Raise(Failure::NotExecuted),
-            Self::ActsThenHangsUp => return None,
+            Self::ActsThenHangsUp | Self::Fails(_) => return None,
             Self::Raises(failure) => Instruction::Raise(*failure),
             Self::Suspends(continuation) => Instruction::Suspend(continuation.clone()),
             Self::Redirects(steps) => Instruction::Http(steps.clone()),

@@ -145,6 +145,7 @@ fn arrived(arrival: &Arrival, step: &Step, has_replied: bool) -> String {
         Does::Declines => "declines, so the executor raises NotExecuted".into(),
         Does::ActsThenHangsUp => "acts, then hangs up".into(),
         Does::Raises(failure) => format!("acts, but the executor raises {failure:?}"),
+        Does::Fails(mishap) => mishap.words().into(),
         Does::Suspends(_) => "has the executor suspend".into(),
         Does::Redirects(steps) => {
             let ways: Vec<_> = steps.iter().map(|step| step.via).collect();

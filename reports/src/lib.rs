@@ -26,5 +26,6 @@ pub use visible::{visible, visible_lines};
 /// What only the sibling crates use. No release promises any of it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::format::WORKER_LANES;
     pub use crate::verify::NO_FORCED_RACE;
 }

@@ -9,6 +9,8 @@ use crate::{Exit, GuaranteeId, Problem, ScenarioResult, Selection, Selector, Sta
 /// The note on the race scenarios of a guarantee that was graded without any of them.
 pub const NO_FORCED_RACE: &str = "no race was forced";
 
+pub(crate) const NO_SCENARIO: &str = "it has no scenario";
+
 /// Everything that `ctrlrun verify` found.
 #[derive(Debug, Clone)]
 pub struct VerifyReport {
@@ -22,7 +24,7 @@ pub struct VerifyReport {
     pub policy: PolicyInfo,
     /// The grants, if there are any.
     pub authority: Option<AuthorityInfo>,
-    /// The scratch stores' backend: `sqlite` or `postgres`.
+    /// The scratch stores' backend: `sqlite` or `postgres`, and for a gate file also `redis` or `none`.
     pub store: String,
     /// Whether `--only` left something out.
     pub partial: bool,
@@ -111,7 +113,7 @@ impl GuaranteeRow {
 
     /// Why it did not pass.
     pub fn reason(&self) -> Option<&str> {
-        self.deciding().map_or(Some("it has no scenario"), why_not_passed)
+        self.deciding().map_or(Some(NO_SCENARIO), why_not_passed)
     }
 
     /// How many of its scenarios passed or failed.

@@ -57,7 +57,7 @@ pub fn judge_all(played: &[Played], options: &Options, backend: &dyn Backend) ->
             (result.status, result.reason) = (Status::Fail, Some(format!("expected: {expected}")));
             result.counterexample =
                 Some(recording.counterexample((expected, observed), Some(*step), &options.rerun));
-            redact(&mut result, backend);
+            redact(&mut result, |text| backend.redact(text));
         } else if !held {
             (result.status, result.reason) =
                 (Status::NotApplicable, Some("nothing ran that it speaks of".into()));

@@ -165,16 +165,21 @@ impl<'a> Played<'a> {
         };
         let played_on = |why| format!("played on the built-in example, because {why}");
         result.notes.extend(on_example.filter(|_| result.status.is_graded()).map(played_on));
-        redact(&mut result, backend);
+        redact(&mut result, |text| backend.redact(text));
         result
     }
 }
 
 /// A driver may quote its store's URL anywhere.
-pub fn redact(result: &mut ScenarioResult, backend: &dyn Backend) {
+pub fn redact(result: &mut ScenarioResult, redacted: impl Fn(&str) -> String) {
     let mut texts: Vec<_> = result.reason.iter_mut().chain(&mut result.notes).collect();
     if let Some(Counterexample { observed, steps, rerun, .. }) = &mut result.counterexample {
-        texts.extend(steps.iter_mut().map(|step| &mut step.outcome).chain([observed, rerun]));
+        texts.extend(
+            steps
+                .iter_mut()
+                .flat_map(|it| [&mut it.what, &mut it.outcome])
+                .chain([observed, rerun]),
+        );
     }
-    texts.into_iter().for_each(|text| *text = backend.redact(text));
+    texts.into_iter().for_each(|text| *text = redacted(text));
 }

@@ -4,8 +4,11 @@
 //! against driver processes on scratch stores.
 
 mod check_results;
+mod dice;
 pub mod driver;
 mod explore;
+#[doc(hidden)]
+pub mod gate;
 mod guarantees;
 mod inputs;
 mod job;

@@ -118,10 +118,7 @@ impl Options {
 
     /// Whether `only` spells this id out, alone or as one of a group such as `G5/explored/*`.
     pub(crate) fn names(&self, id: &str) -> bool {
-        self.only
-            .selectors()
-            .iter()
-            .any(|it| matches!(it, Selector::Scenario(..)) && it.matches(id))
+        spells_out(&self.only, id)
     }
 
     fn scripts_alone(&self) -> bool {
@@ -137,6 +134,10 @@ impl Options {
     }
 }
 
+pub(crate) fn spells_out(only: &Selection, id: &str) -> bool {
+    only.selectors().iter().any(|it| matches!(it, Selector::Scenario(..)) && it.matches(id))
+}
+
 /// Why there is no report.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -147,10 +148,10 @@ pub enum RunError {
          help: grade a copy that says `mode: enforce`"
     )]
     ObserveMode,
-    /// The Postgres server cannot be used.
+    /// The server of the scratch stores cannot be used.
     #[error("{0}")]
     Store(String),
-    /// The deployment cannot load the policy.
+    /// The deployment cannot load the policy, or a gate does not run its plain call.
     #[error("{0}")]
     Deployment(String),
     /// The scratch folder cannot be used.

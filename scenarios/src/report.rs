@@ -28,7 +28,7 @@ pub fn assemble(
     let mut results: Vec<_> = played.iter().map(|it| it.result(options, &*backend)).collect();
     let mut checks = check_results::judge_all(&played, options, &*backend);
     let mut explored = explored.rows;
-    explored.iter_mut().for_each(|(_, result)| redact(result, &*backend));
+    explored.iter_mut().for_each(|(_, result)| redact(result, |text| backend.redact(text)));
     let named = (results.iter_mut())
         .chain(checks.iter_mut().map(|it| &mut it.result))
         .chain(explored.iter_mut().map(|(_, result)| result));
@@ -72,7 +72,7 @@ pub fn assemble(
     }
 }
 
-fn sha256(source: &Source) -> String {
+pub fn sha256(source: &Source) -> String {
     hex::encode(Digest::of(source.contents().as_bytes()).as_bytes())
 }
 

@@ -261,7 +261,7 @@ fn run(command: &mut Command) -> String {
 }
 
 /// A port below the range that the system hands to clients, so none takes it during a restart.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     std::iter::repeat_with(|| rand::random_range(15_000..32_000))
         .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
         .expect("the search never ends")

@@ -26,8 +26,20 @@ const TAIL_LINES: usize = 12;
 pub struct Process {
     child: Child,
     cleanup: Option<Cleanup>,
-    stderr: Arc<Mutex<VecDeque<u8>>>,
+    stderr: Tail,
     stderr_closed: mpsc::Receiver<()>,
+}
+
+/// The end of what a process has written to stderr.
+#[derive(Clone, Default)]
+pub struct Tail(Arc<Mutex<VecDeque<u8>>>);
+
+impl Tail {
+    pub fn last_lines(&self) -> Vec<String> {
+        let tail = String::from_utf8_lossy(lock(&self.0).make_contiguous()).into_owned();
+        let lines: Vec<_> = tail.lines().filter(|line| !line.trim().is_empty()).collect();
+        lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| (*line).into()).collect()
+    }
 }
 
 /// A poisoned lock here guards plain data that is whole after every statement.
@@ -60,12 +72,33 @@ impl Process {
             unreachable!("all three were asked for as pipes")
         };
         let (closing, stderr_closed) = mpsc::channel();
-        let (stderr, cleanup) = (Arc::default(), Some(Cleanup::of_process(child.id())));
-        let tail = Arc::clone(&stderr);
+        let (stderr, cleanup) = (Tail::default(), Some(Cleanup::of_process(child.id())));
+        let tail = Arc::clone(&stderr.0);
         // Made first, so that its drop ends the child if the thread cannot be started.
         let process = Self { child, cleanup, stderr, stderr_closed };
         thread::Builder::new().spawn(move || keep_tail(errors, &tail, closing))?;
         Ok((process, stdin, stdout))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn stderr(&self) -> Tail {
+        self.stderr.clone()
+    }
+
+    pub fn last_lines(&self) -> Vec<String> {
+        self.stderr.last_lines()
+    }
+
+    /// Whether its stderr has closed. This waits for no child, so it is safe beside a tracer.
+    pub fn is_silent(&self) -> bool {
+        self.stderr_closed.try_recv() == Err(TryRecvError::Disconnected)
+    }
+
+    pub fn has_succeeded(&mut self) -> bool {
+        self.child.try_wait().is_ok_and(|status| status.is_some_and(|it| it.success()))
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -79,8 +112,8 @@ impl Process {
 
     /// Whether it has exited, and so has everything that shared its stderr.
     pub fn has_ended(&mut self) -> bool {
-        let has_ended = self.stderr_closed.try_recv() == Err(TryRecvError::Disconnected)
-            && self.child.try_wait().is_ok_and(|status| status.is_some());
+        // A tracer may have collected its exit, which is then an error here.
+        let has_ended = self.is_silent() && !matches!(self.child.try_wait(), Ok(None));
         // What is left of its group goes now, since its id may soon be another process's.
         self.cleanup.take_if(|_| has_ended);
         has_ended
@@ -94,9 +127,7 @@ impl Process {
         let code = self.child.wait().ok().and_then(|status| status.code());
         let _ = self.stderr_closed.recv_timeout(Duration::from_secs(1));
         let status = code.map(|code| format!(" (exit code {code})")).unwrap_or_default();
-        let tail = String::from_utf8_lossy(lock(&self.stderr).make_contiguous()).into_owned();
-        let lines: Vec<_> = tail.lines().filter(|line| !line.trim().is_empty()).collect();
-        match &lines[lines.len().saturating_sub(TAIL_LINES)..] {
+        match &self.last_lines()[..] {
             [] => format!("the driver {what}{status}; it wrote nothing to stderr"),
             last => format!("the driver {what}{status}; its stderr ends:\n{}", last.join("\n")),
         }

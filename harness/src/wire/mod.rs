@@ -12,5 +12,5 @@ mod tap;
 
 pub use proxy::{Protocol, Proxy, Request, Upstream};
 pub use sqlite::Tracer;
-pub use statement::{Effect, Statement};
+pub use statement::{Effect, Statement, shortened};
 pub use tap::{Aim, Plan, Point, Tap};

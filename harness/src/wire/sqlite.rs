@@ -65,7 +65,7 @@ mod trace {
 
 #[cfg(target_os = "linux")]
 mod trace {
-    use std::collections::{HashMap, HashSet};
+    use std::collections::{BTreeSet, HashMap, HashSet};
     use std::fs::{self, File};
     use std::io;
     use std::os::unix::fs::FileExt;
@@ -89,6 +89,8 @@ mod trace {
     const WAL_READ_MARKS: std::ops::Range<i64> = 123..128;
     /// A thread in a run of system calls stops again within this time. After it, polling slows down.
     const BUSY: Duration = Duration::from_micros(300);
+    /// A thread that has made more is taken to poll.
+    const MOST_TRANSACTIONS: usize = 24;
 
     enum Lock {
         Reads,
@@ -103,7 +105,9 @@ mod trace {
         /// Holding one of these would only make the rival wait.
         writers: HashSet<Pid>,
         held: Option<Pid>,
-        transactions: usize,
+        /// The threads that were there at the start, oldest first.
+        known: Vec<Pid>,
+        transactions: HashMap<Pid, usize>,
     }
 
     pub fn attach(processes: &[u32]) -> io::Result<Traced> {
@@ -111,14 +115,15 @@ mod trace {
             | Options::PTRACE_O_TRACECLONE
             | Options::PTRACE_O_TRACEFORK
             | Options::PTRACE_O_TRACEVFORK;
-        let (mut seen, mut refusal) = (HashSet::new(), Some(Errno::ESRCH));
+        let (mut seen, mut refusal) = (BTreeSet::new(), Some(Errno::ESRCH));
         // A thread may start another before it is seized.
         loop {
             let tasks = processes.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
             let ids = tasks.flatten().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
             let new: Vec<_> = ids.map(Pid::from_raw).filter(|id| seen.insert(*id)).collect();
             if new.is_empty() {
-                return refusal.map_or(Ok(Traced::default()), |errno| Err(errno.into()));
+                let traced = Traced { known: seen.into_iter().collect(), ..Traced::default() };
+                return refusal.map_or(Ok(traced), |errno| Err(errno.into()));
             }
             for thread in new {
                 let seized =
@@ -170,8 +175,9 @@ mod trace {
             self.entered.insert(thread, call);
             let (text, effect) = match lock {
                 Some(Lock::Reads) if !self.writers.contains(&thread) => {
-                    self.transactions += 1;
-                    (format!("starts transaction {}", self.transactions), Effect::Reads)
+                    let count = self.transactions.entry(thread).or_default();
+                    *count += 1;
+                    (format!("starts SQLite transaction {count}"), Effect::Reads)
                 }
                 Some(Lock::Writes) if self.writers.insert(thread) => {
                     // It reads already, so a race is forced at the start of the transaction instead.
@@ -185,8 +191,10 @@ mod trace {
                 }
                 _ => return false,
             };
-            // The SQL cannot be seen, so a transaction is known by its number.
-            let shape = format!("{effect:?} {}", self.transactions);
+            // The SQL cannot be seen, so a transaction is known by its thread and its number there.
+            let number = self.transactions.get(&thread).map(|count| MOST_TRANSACTIONS.min(*count));
+            let age = self.known.iter().position(|known| *known == thread);
+            let shape = format!("{effect:?} {age:?} {number:?}");
             tap.meet(&Statement::new(&text, shape, effect)) == Some(Fault::Hold)
         }
     }

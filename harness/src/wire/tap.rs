@@ -118,7 +118,8 @@ impl Tap {
         fault
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    /// Whether a statement waits to be released.
+    pub fn is_closed(&self) -> bool {
         *self.is_closed.borrow()
     }
 

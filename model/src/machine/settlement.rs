@@ -25,7 +25,7 @@ impl<'h> Ending<'h> {
         match remote {
             Does::Succeeds | Does::Returns(_) => Self::Succeeded,
             Does::Declines => Self::Declined,
-            Does::ActsThenHangsUp | Does::Raises(_) => Self::Raised,
+            Does::ActsThenHangsUp | Does::Raises(_) | Does::Fails(_) => Self::Raised,
             Does::Suspends(continuation) => Self::Suspended(continuation),
             Does::Redirects(_) if is_received => Self::Unanswered,
             Does::Redirects(_) => Self::Unsent,

@@ -21,7 +21,7 @@ pub fn are_those_judged(log: &Log, it: &Execution) -> Finding {
     let request =
         presented.and_then(|id| log.steps().find(|it| log.requests.get(&it.id) == Some(&id)));
     let approved = request.and_then(|asked| asked.step.call());
-    for (what, shown) in [("judged", Some(call)), ("approved", approved)] {
+    for (what, shown) in [("approved", approved), ("judged", Some(call))] {
         let Some(shown) = shown.map(|call| &call.arguments.values) else { continue };
         if !got.as_object().is_some_and(|got| same_members(got, shown)) {
             return Finding::violation(

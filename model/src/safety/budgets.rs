@@ -3,6 +3,8 @@
 //! An effect counts to the end of the window, and for as long as its outcome is unknown. One that
 //! provably did nothing, or was resolved as failed, does not count.
 
+use jiff::SignedDuration;
+
 use super::denials::live_chains;
 use super::{Execution, Finding, Log};
 use crate::protocol::Resolution;
@@ -32,10 +34,12 @@ pub fn fits(log: &Log, it: &Execution) -> Finding {
         let spent = earlier.iter().filter(|(it, _)| counts(it)).map(|(_, theirs)| cost(theirs));
         let sum = spent.sum::<u128>() + u128::from(*amount);
         if sum > u128::from(*limit) {
+            let extent = match *window {
+                SignedDuration::MAX => "all".into(),
+                _ => format!("{window:#}, under the grant {grant}"),
+            };
             return Finding::violation(
-                format!(
-                    "`{metric}` adds up to at most {limit} in {window:#}, under the grant {grant}"
-                ),
+                format!("`{metric}` adds up to at most {limit} in {extent}"),
                 format!("it adds up to {sum}"),
             );
         }

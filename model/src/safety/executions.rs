@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::history::{Arrival, Asked, Event};
+use crate::history::{Arrival, Asked, Event, Fault};
 use crate::protocol::{Hook, Instruction, Kind, Op, Reply, Resolution};
 use crate::step::{Does, StepId};
 
@@ -57,7 +57,7 @@ impl Execution<'_> {
 
     /// Whether the executor had ended by then, and could not tell what the remote had done.
     pub fn is_lost_by(&self, time: usize) -> bool {
-        matches!(self.step.step.remote, Does::ActsThenHangsUp | Does::Raises(_))
+        matches!(self.step.step.remote, Does::ActsThenHangsUp | Does::Raises(_) | Does::Fails(_))
             && self.is_answered_by(time)
     }
 }
@@ -201,8 +201,10 @@ impl<'h> Log<'h> {
         let end = self.replies.get(&it.step.id).map_or(self.events.len(), |(time, _)| *time);
         // A tear is planned just before the step that it is for.
         self.events[asked.saturating_sub(1)..end].iter().any(|event| match event {
-            Event::Killed(worker) | Event::Severed(worker) => *worker == it.step.step.worker,
-            other => matches!(other, Event::TearPlanned(_)),
+            Event::Killed(worker)
+            | Event::Severed(worker)
+            | Event::Stated(worker, _, Some(Fault::Tear(_))) => *worker == it.step.step.worker,
+            other => matches!(other, Event::TearPlanned(_) | Event::StoreAway),
         })
     }
 

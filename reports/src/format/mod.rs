@@ -3,6 +3,7 @@
 //! JSON follows each report's own shape. The others draw a [`Page`], which both reports become, so
 //! a new format is one function.
 
+mod columns;
 mod explored;
 mod html;
 mod json;
@@ -12,6 +13,7 @@ mod page;
 mod text;
 mod wrap;
 
+pub use columns::WORKER_LANES;
 use page::Page;
 pub use text::explanation;
 pub use wrap::wrap;
@@ -30,6 +32,8 @@ pub enum Report {
     Audit(AuditReport),
     /// From `ctrlrun verify --safety-only`, which every format says.
     Safety(VerifyReport),
+    /// From `ctrlrun verify --gate`, at the safety level. Its `policy` is the gate file.
+    Gate(VerifyReport),
     /// From `ctrlrun verify --explore`, at either level. [`Report::explored`] makes one.
     #[non_exhaustive]
     Explored {
@@ -60,7 +64,7 @@ impl Report {
         match self {
             Self::Audit(_) => self,
             Self::Explored { report, .. } => Self::Explored { report, exploration },
-            Self::Verify(_) | Self::Safety(_) => {
+            Self::Verify(_) | Self::Safety(_) | Self::Gate(_) => {
                 Self::Explored { report: Box::new(self), exploration }
             }
         }
@@ -69,7 +73,9 @@ impl Report {
     /// Adds a problem for each required guarantee or scenario that was not graded.
     pub fn require(&mut self, required: &Selection) {
         match self {
-            Self::Verify(report) | Self::Safety(report) => report.require(required),
+            Self::Verify(report) | Self::Safety(report) | Self::Gate(report) => {
+                report.require(required)
+            }
             Self::Audit(report) => report.require(required),
             Self::Explored { report, .. } => report.require(required),
         }
@@ -78,7 +84,7 @@ impl Report {
     /// How the run ends.
     pub fn exit(&self) -> Exit {
         match self {
-            Self::Verify(report) | Self::Safety(report) => report.exit(),
+            Self::Verify(report) | Self::Safety(report) | Self::Gate(report) => report.exit(),
             Self::Audit(report) => report.exit(),
             Self::Explored { report, .. } => report.exit(),
         }
@@ -117,7 +123,7 @@ impl Report {
     fn json_of(&self, page: &Page) -> String {
         match self {
             Self::Verify(report) => json::verify(report, "conformance", page),
-            Self::Safety(report) => json::verify(report, "safety", page),
+            Self::Safety(report) | Self::Gate(report) => json::verify(report, "safety", page),
             Self::Audit(report) => json::audit(report, page),
             Self::Explored { report, .. } => report.json_of(page),
         }
@@ -127,6 +133,7 @@ impl Report {
         match self {
             Self::Verify(report) => Page::of_verify(report),
             Self::Safety(report) => Page::of_safety(report),
+            Self::Gate(report) => Page::of_gate(report),
             Self::Audit(report) => Page::of_audit(report),
             Self::Explored { report, exploration } => report.page().with(exploration),
         }

@@ -96,6 +96,20 @@ impl<'a> Page<'a> {
         page
     }
 
+    pub fn of_gate(report: &'a VerifyReport) -> Self {
+        let mut page = Self::of_safety(report);
+        page.facts.retain(|(name, _)| *name != "authority");
+        for fact in &mut page.facts {
+            match fact.0 {
+                "kernel" => fact.0 = "gate",
+                "policy" => *fact = ("file", report.policy.path.clone()),
+                "store" if report.store == "none" => fact.1 = "none".into(),
+                _ => {}
+            }
+        }
+        page
+    }
+
     /// `pass` words the summary, and `badge` starts the badge's message.
     fn of_grade(report: &'a VerifyReport, pass: &str, badge: &str) -> Self {
         let rows: Vec<_> = (report.guarantees.iter().map(Row::of_guarantee))

@@ -3,10 +3,10 @@
 use console::{Style, measure_text_width, pad_str};
 use serde_json::Value;
 
-use super::explored;
 use super::page::{Page, Row, count, label_of, list};
 use super::wrap::{COLUMNS, wrap, wrap_around, wrap_list};
-use crate::verify::NO_FORCED_RACE;
+use super::{columns, explored};
+use crate::verify::{NO_FORCED_RACE, NO_SCENARIO};
 use crate::{
     Counterexample, Exit, Exploration, GuaranteeId, Note, ScenarioResult, Status, visible,
 };
@@ -29,6 +29,8 @@ pub fn render(page: &Page, colour: bool) -> String {
         (width(|row| row.id().len()).max(4), width(|row| row.label.len()));
     let (skipped, shown): (Vec<_>, Vec<_>) =
         page.rows.iter().partition(|row| row.status == Status::Skipped);
+    let (untried, shown): (Vec<_>, Vec<_>) =
+        shown.into_iter().partition(|row| row.reason.as_deref() == Some(NO_SCENARIO));
     for row in shown {
         let title = visible(row.title);
         let title = pad_str(&title, 32, console::Alignment::Left, None);
@@ -36,10 +38,15 @@ pub fn render(page: &Page, colour: bool) -> String {
         let label = paint(row.status, colour).apply_to(format!("{:<label_width$}", row.label));
         out += &wrap(&format!("{:<id_width$} {title} {label}  ", row.id()), &row.detail());
     }
-    let skipped: Vec<_> = skipped.iter().filter_map(|row| row.guarantee).collect();
-    if !skipped.is_empty() {
-        let label = paint(Status::Skipped, colour).apply_to("SKIP");
-        out += &wrap(&format!("{label} "), &format!("not selected: {}", list(&skipped)));
+    for (rows, status, label, why) in [
+        (untried, Status::NotApplicable, "N/A ", "no scenario"),
+        (skipped, Status::Skipped, "SKIP", "not selected"),
+    ] {
+        let ids: Vec<_> = rows.iter().filter_map(|row: &&Row| row.guarantee).collect();
+        if !ids.is_empty() {
+            let label = paint(status, colour).apply_to(label);
+            out += &wrap(&format!("{label} "), &format!("{why}: {}", list(&ids)));
+        }
     }
 
     let mut section = |heading: &str, body: String| {
@@ -189,7 +196,10 @@ fn counterexample(example: &Counterexample) -> String {
             if step.outcome.is_empty() { String::new() } else { format!(" → {}", step.outcome) };
         wrap(&format!("  {:>8}. ", n + 1), &format!("{}: {}{outcome}", step.lane, step.what))
     });
-    out += &tail(steps.collect(), STEPS_SHOWN, "earlier step");
+    out += &match columns::side_by_side(&example.steps) {
+        Some((heading, steps)) => heading + &tail(steps, 2 * STEPS_SHOWN, "earlier step"),
+        None => tail(steps.collect(), STEPS_SHOWN, "earlier step"),
+    };
     let tables = [
         (
             "receipt",

@@ -4,7 +4,7 @@ mod examples;
 mod generator;
 mod policies;
 mod replay;
-mod rows;
+pub(crate) mod rows;
 mod shrink;
 mod tally;
 
@@ -28,7 +28,7 @@ use replay::Replayer;
 use tally::Tally;
 
 /// How many different histories are saved for one rule.
-const MOST_SAVED: usize = 5;
+pub const MOST_SAVED: usize = 5;
 
 #[derive(Default)]
 pub struct Explored {
@@ -157,7 +157,11 @@ fn conclude(
     for &rule in Rule::ALL {
         let row = match examples.iter().find(|it| it.0 == rule).zip(tally.broken.get(&rule)) {
             Some(((_, examples), broken)) => {
-                let saved = rows::save(rule, examples, options)?;
+                let saved = rows::save(
+                    rule,
+                    examples.iter().map(|it| it.text.clone()),
+                    options.counterexamples.as_deref(),
+                )?;
                 exploration
                     .counterexamples
                     .extend(saved.iter().map(|path| path.display().to_string()));

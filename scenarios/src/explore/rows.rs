@@ -1,10 +1,10 @@
 //! The rules' verdicts, as rows of their guarantees.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ctrlrun_model::internal::{Rule, timeline};
-use ctrlrun_reports::{Counterexample, GuaranteeId, ScenarioResult, Status};
+use ctrlrun_reports::{Counterexample, GuaranteeId, ScenarioResult, Selection, Status};
 
 use super::examples::Example;
 use super::tally::{Broken, Tally};
@@ -53,17 +53,21 @@ pub fn notes(tally: &Tally, options: &Options) -> Vec<String> {
 }
 
 /// Writes a rule's examples to the folder for counterexamples, if there is one.
-pub fn save(rule: Rule, examples: &[Example], options: &Options) -> Result<Vec<PathBuf>, RunError> {
-    let Some(folder) = &options.counterexamples else { return Ok(Vec::new()) };
+pub fn save(
+    rule: Rule,
+    texts: impl Iterator<Item = String>,
+    folder: Option<&Path>,
+) -> Result<Vec<PathBuf>, RunError> {
+    let Some(folder) = folder else { return Ok(Vec::new()) };
     let name = rule.id().replace("/explored/", "-");
-    let write = |(example, number): (&Example, usize)| {
+    let write = |(text, number): (String, usize)| {
         let path = folder.join(format!("{name}-{number}.yaml"));
-        match fs::write(&path, &example.text) {
+        match fs::write(&path, text) {
             Ok(()) => Ok(path),
             Err(error) => Err(RunError::Unsaved(path, error)),
         }
     };
-    examples.iter().zip(1..).map(write).collect()
+    texts.zip(1..).map(write).collect()
 }
 
 pub fn failed(
@@ -79,7 +83,7 @@ pub fn failed(
     let Some(breach) = judged.breach(rule) else { return result };
     let again = match saved {
         Some(path) => vec!["--script".into(), path.display().to_string()],
-        None => explore_again(*number, options),
+        None => explore_again(*number, options.seed, &options.only),
     };
     let Rows { receipts, events, effects } = judged.rows.clone();
     result.reason = Some(format!("expected: {}", breach.expected));
@@ -105,10 +109,9 @@ pub fn failed(
 }
 
 /// The histories depend on what they are aimed at, so the selection stays as it was.
-fn explore_again(histories: u64, options: &Options) -> Vec<String> {
-    let only: Vec<_> = options.only.selectors().iter().map(ToString::to_string).collect();
+pub fn explore_again(histories: u64, seed: u64, only: &Selection) -> Vec<String> {
+    let only: Vec<_> = only.selectors().iter().map(ToString::to_string).collect();
     let only = (!only.is_empty()).then(|| ["--only".into(), only.join(",")]);
-    let extent =
-        ["--explore".into(), histories.to_string(), "--seed".into(), options.seed.to_string()];
+    let extent = ["--explore".into(), histories.to_string(), "--seed".into(), seed.to_string()];
     extent.into_iter().chain(only.into_iter().flatten()).collect()
 }

@@ -1,14 +1,19 @@
-//! `ctrlrun verify`: grades a deployment on a policy.
+//! `ctrlrun verify`: grades a deployment on a policy, or the gate of a gate file.
 
 use std::ffi::OsString;
 use std::fs;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ctrlrun_model::internal::{Check, Rule};
-use ctrlrun_reports::{Report, Selection};
-use ctrlrun_scenarios::{Deployment, Documents, KnownFailures, Options, Progress, Script};
+use ctrlrun_reports::{Exploration, Report, Selection, VerifyReport};
+use ctrlrun_scenarios::gate::{self, GateFile, GateOptions, GateScript};
+use ctrlrun_scenarios::{
+    Deployment, Documents, KnownFailures, Options, Progress, RunError, Script,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::{Failure, Outcome};
@@ -23,15 +28,19 @@ pub struct Args {
     /// Grade a built-in policy that uses every feature
     #[arg(long, conflicts_with_all = ["policy", "authority"])]
     example: bool,
+    /// Grade any service from a gate file, with no policy or driver; `ctrlrun init --gate` writes one
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["policy", "example", "authority", "driver", "python", "policy_only"])]
+    gate: Option<PathBuf>,
     /// A separate document that holds the grants
     #[arg(long, value_name = "FILE")]
     authority: Option<PathBuf>,
     /// Play only these: G3, G2/keyless-replay or G4/*, separated by commas
     #[arg(long, value_name = "IDS")]
     only: Option<Selection>,
-    /// Where to make scratch stores: `sqlite`, or a Postgres URL
-    #[arg(long, value_name = "URL", default_value = "sqlite")]
-    store_url: String,
+    /// Where to make scratch stores: `sqlite`, a Postgres URL, or for a gate a Redis URL [default:
+    /// sqlite, or for a gate a throwaway server]
+    #[arg(long, value_name = "URL")]
+    store_url: Option<String>,
     /// Grade the deployment behind this shell command, not the reference kernel
     #[arg(long, value_name = "CMD", conflicts_with = "python")]
     driver: Option<OsString>,
@@ -57,7 +66,7 @@ pub struct Args {
     /// for the reference kernel]
     #[arg(long, value_name = "SECONDS")]
     drain: Option<u32>,
-    /// How long a driver may take over one reply
+    /// How long a driver or a gate may take over one reply
     #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     driver_timeout: u32,
     /// Play a scenario of your own; the built-in ones are then played only if --only names them
@@ -74,85 +83,170 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
+    match &args.gate {
+        Some(path) => grade_gate(&args, path),
+        None => grade_deployment(&args),
+    }
+}
+
+fn grade_deployment(args: &Args) -> Outcome {
     let path =
         (!args.example).then(|| policy_file::existing(args.policy.as_deref())).transpose()?;
     let documents = match &path {
         Some(path) => Documents::read(path, args.authority.as_deref())?,
         None => Documents::example(),
     };
-    let scenarios = || ctrlrun_scenarios::catalogue().map(|scenario| scenario.id);
-    let ids: Vec<_> = scenarios().chain(Rule::ALL.iter().map(|rule| rule.id())).collect();
     let mut options = args.options(path.as_deref())?;
-    let checks = Check::ALL.iter().map(|check| check.id);
-    options
-        .only
-        .check(&ids.iter().copied().chain(checks).collect::<Vec<_>>())
-        .map_err(|error| Failure::usage(format!("--only: {error}")))?;
-    let inputs = path.iter().chain(&args.authority).chain(&args.script).chain(&args.known_failures);
-    args.report.check(&inputs.map(PathBuf::as_path).collect::<Vec<_>>(), &ids)?;
-    if let Some(folder) = &args.counterexamples {
-        let probed = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-        probed.map_err(|error| Failure::unwritable(folder, &error))?;
-    }
-
-    let interrupt = interrupt::watch()?;
-    options.interrupted = interrupt.flag().clone();
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")
-        .map_err(Failure::internal)?;
-    let named = (scenarios().count() + args.script.len()) as u64;
-    let bar = ProgressBar::new(named.saturating_add(args.explore.map_or(0, NonZero::get)))
-        .with_style(style);
-    let graded = ctrlrun_scenarios::grade(&documents, &options, &|progress| {
-        let (message, done) = match progress {
-            Progress::Played(result) => (ctrlrun_reports::visible(&result.id).to_string(), 1),
-            Progress::Explored => ("exploring".into(), 1),
-            Progress::Shrinking(rule) => (format!("shrinking {rule}"), 0),
-        };
-        bar.set_message(message);
-        bar.inc(done);
-    });
-    bar.finish_and_clear();
-    let (report, exploration) = interrupt.unless_raised(graded.map_err(Failure::usage))?;
-    let report = if args.safety_only { Report::Safety(report) } else { report.into() };
-    args.report.emit(exploration.into_iter().fold(report, Report::explored))
+    let scenarios: Vec<_> = ctrlrun_scenarios::catalogue().map(|scenario| scenario.id).collect();
+    let checks: Vec<_> = Check::ALL.iter().map(|check| check.id).collect();
+    let run = Run {
+        inputs: path.iter().chain(&args.authority).collect(),
+        scenarios,
+        rules: Rule::ALL,
+        checks,
+    };
+    let level = if args.safety_only { Report::Safety } else { Report::Verify };
+    args.grade(run, level, |interrupted, progress| {
+        options.interrupted = interrupted;
+        ctrlrun_scenarios::grade(&documents, &options, progress)
+    })
 }
 
+fn grade_gate(args: &Args, path: &PathBuf) -> Outcome {
+    let file = GateFile::read(path)?;
+    let scripts =
+        args.script.iter().map(|path| GateScript::read(path)).collect::<Result<_, _>>()?;
+    // A gate may act from a timer, as a deployment behind a driver may.
+    let usual = Options::new(Deployment::Driver(OsString::new()));
+    let Options {
+        only,
+        known_failures,
+        explore,
+        seed,
+        counterexamples,
+        drain,
+        patience,
+        rerun,
+        ..
+    } = args.with_common_flags(usual, ["--gate".into(), path.display().to_string()])?;
+    let scenarios = gate::ATTACKS.iter().map(|attack| attack.id).collect();
+    let run = Run { inputs: vec![path], scenarios, rules: &gate::RULES, checks: Vec::new() };
+    args.grade(run, Report::Gate, |interrupted, progress| {
+        let store_url = args.store_url.clone();
+        let options = GateOptions {
+            store_url,
+            only,
+            scripts,
+            known_failures,
+            explore,
+            seed,
+            counterexamples,
+            drain,
+            patience,
+            rerun,
+            interrupted,
+        };
+        gate::grade(&file, &options, progress)
+    })
+}
+
+/// What a run reads, and the ids that its flags may name.
+struct Run<'a> {
+    inputs: Vec<&'a PathBuf>,
+    scenarios: Vec<&'static str>,
+    rules: &'a [Rule],
+    checks: Vec<&'static str>,
+}
+
+type Graded = Result<(VerifyReport, Option<Exploration>), RunError>;
+
 impl Args {
+    /// Refuses what would waste the run, shows its progress, and writes its reports.
+    fn grade(
+        &self,
+        run: Run,
+        level: fn(VerifyReport) -> Report,
+        grade: impl FnOnce(Arc<AtomicBool>, &(dyn Fn(Progress) + Sync)) -> Graded,
+    ) -> Outcome {
+        let ids: Vec<_> =
+            run.scenarios.iter().copied().chain(run.rules.iter().map(|it| it.id())).collect();
+        for only in self.only.iter() {
+            let known = [&ids[..], &run.checks].concat();
+            only.check(&known).map_err(|error| Failure::usage(format!("--only: {error}")))?;
+        }
+        let inputs = run.inputs.into_iter().chain(&self.script).chain(&self.known_failures);
+        self.report.check(&inputs.map(PathBuf::as_path).collect::<Vec<_>>(), &ids)?;
+        if let Some(folder) = &self.counterexamples {
+            let probed = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+            probed.map_err(|error| Failure::unwritable(folder, &error))?;
+        }
+
+        let interrupt = interrupt::watch()?;
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")
+            .map_err(Failure::internal)?;
+        let named = (run.scenarios.len() + self.script.len()) as u64;
+        let bar = ProgressBar::new(named.saturating_add(self.explore.map_or(0, NonZero::get)))
+            .with_style(style);
+        let graded = grade(interrupt.flag().clone(), &|progress| {
+            let (message, done) = match progress {
+                Progress::Played(result) => (ctrlrun_reports::visible(&result.id).to_string(), 1),
+                Progress::Explored => ("exploring".into(), 1),
+                Progress::Shrinking(rule) => (format!("shrinking {rule}"), 0),
+            };
+            bar.set_message(message);
+            bar.inc(done);
+        });
+        bar.finish_and_clear();
+        let (report, exploration) = interrupt.unless_raised(graded.map_err(Failure::usage))?;
+        self.report.emit(exploration.into_iter().fold(level(report), Report::explored))
+    }
+
     fn options(&self, policy: Option<&Path>) -> Result<Options, Failure> {
         let mut options = Options::new(match (&self.driver, &self.python) {
             (Some(command), _) => Deployment::Driver(command.clone()),
             (None, Some(interpreter)) => Deployment::Python(interpreter.clone()),
             (None, None) => Deployment::Reference(std::env::current_exe()?),
         });
-        options.postgres = match self.store_url.split_once("://") {
-            None if self.store_url == "sqlite" => None,
-            Some(("postgres" | "postgresql", _)) => Some(self.store_url.clone()),
-            _ => {
-                return Err(Failure::usage(
-                    "--store-url takes `sqlite` or a postgres:// URL; verify makes its own scratch \
-                     stores, and never opens yours",
-                ));
-            }
-        };
-        options.only = self.only.clone().unwrap_or_default();
+        options.postgres = self.store_url.clone().filter(|url| url != "sqlite");
+        let is_postgres =
+            |url: &String| matches!(url.split_once("://"), Some(("postgres" | "postgresql", _)));
+        if !options.postgres.iter().all(is_postgres) {
+            return Err(Failure::usage(
+                "--store-url takes `sqlite` or a postgres:// URL; verify makes its own scratch \
+                 stores, and never opens yours",
+            ));
+        }
         options.scripts =
             self.script.iter().map(|path| Script::read(path)).collect::<Result<_, _>>()?;
+        (options.policy_only, options.safety_only) = (self.policy_only, self.safety_only);
+        options.jobs = self.jobs;
+        self.with_common_flags(
+            options,
+            [policy.map_or("--example".into(), |it| it.display().to_string())],
+        )
+    }
+
+    /// `subject` are the words that say what is graded, for the command that reruns a failure.
+    fn with_common_flags(
+        &self,
+        mut options: Options,
+        subject: impl IntoIterator<Item = String>,
+    ) -> Result<Options, Failure> {
+        options.only = self.only.clone().unwrap_or_default();
         if let Some(path) = &self.known_failures {
             options.known_failures = KnownFailures::read(path)?;
         }
-        (options.policy_only, options.safety_only) = (self.policy_only, self.safety_only);
-        (options.explore, options.jobs) = (self.explore, self.jobs);
-        options.seed = self.seed.unwrap_or(options.seed);
+        (options.explore, options.seed) = (self.explore, self.seed.unwrap_or(options.seed));
         options.counterexamples = self.counterexamples.clone();
         options.drain =
             self.drain.map_or(options.drain, |seconds| Duration::from_secs(seconds.into()));
         options.patience = Duration::from_secs(self.driver_timeout.into());
 
-        options.rerun.push(policy.map_or("--example".into(), |path| path.display().to_string()));
+        options.rerun.extend(subject);
         let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
         for (flag, value) in [
             ("--authority", text(&self.authority)),
-            ("--store-url", options.postgres.clone()),
+            ("--store-url", self.store_url.clone().filter(|url| url != "sqlite")),
             ("--driver", self.driver.as_ref().map(|command| command.display().to_string())),
             ("--python", text(&self.python)),
             ("--drain", self.drain.map(|seconds| seconds.to_string())),

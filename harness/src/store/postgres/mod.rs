@@ -12,6 +12,7 @@ use ctrlrun_model::internal::{Step, StepId};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+pub use connection::Connection;
 pub use server::Server;
 
 use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window, Writes};
@@ -20,7 +21,6 @@ use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
 use crate::wire::postgres::Endpoint;
 use crate::wire::{Proxy, Tap};
-use connection::Connection;
 
 /// The grader's own, and those of two workers: each may read beside a write, and the second may
 /// do both directly and through the wire.

@@ -89,7 +89,7 @@ impl Server {
     }
 
     /// Connects, and waits for a server that is restarting. Once that has been in vain, it fails at once.
-    pub(super) fn reconnect(&self) -> sqlx::Result<Connection> {
+    pub(crate) fn reconnect(&self) -> sqlx::Result<Connection> {
         if self.is_given_up.load(Ordering::Relaxed) {
             return Err(std::io::Error::other("it stopped answering earlier in the run").into());
         }
@@ -139,6 +139,11 @@ impl Server {
                 tracing::warn!("the scratch schemas {prefix}* could not be dropped: {why}");
             }
         })
+    }
+
+    /// Runs a statement that removes something, even after an interrupt.
+    pub(crate) fn run_to_the_last(&self, statement: &str) -> sqlx::Result<()> {
+        self.retrying(LONGEST_ABSENCE, &Arc::default(), |mut it| it.texts(statement).map(drop))
     }
 
     /// Without a pooler, each connection has one backend of its own for life.

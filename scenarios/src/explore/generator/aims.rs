@@ -8,7 +8,7 @@ use ctrlrun_kernel::{Decision, Grant};
 use ctrlrun_model::internal::protocol::Capability as Can;
 use ctrlrun_reports::GuaranteeId::{self, *};
 
-use super::dice::Dice;
+use crate::dice::Dice;
 use crate::solver::Case;
 use Feature::*;
 

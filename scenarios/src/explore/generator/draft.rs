@@ -8,9 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::aims::{Feature::*, Features};
 use super::approvals::Request;
-use super::dice::Dice;
 use super::forecast::{Forecast, Held};
 use super::repertoire::{Family, Repertoire};
+use crate::dice::Dice;
 use crate::script::{Operation, Place, ScriptStep};
 use crate::solver::Case;
 use crate::trial::{SECOND, TICK, YEAR};

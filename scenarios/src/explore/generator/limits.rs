@@ -8,7 +8,7 @@ use ctrlrun_kernel::{Decision, Grant};
 use serde_json::{Value, json};
 
 use super::aims::{Feature, Features};
-use super::dice::Dice;
+use crate::dice::Dice;
 use crate::solved_policy::{Overrides, SolvedPolicy};
 use crate::solver::Case;
 

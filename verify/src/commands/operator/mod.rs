@@ -27,8 +27,8 @@ const LOCAL: &str = "cli:local";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Write a starter ctrlrun.yaml
-    Init,
+    /// Write a starter ctrlrun.yaml, or a gate file
+    Init(init::Args),
     /// List the requests that wait, and what a yes would permit
     Approvals(approvals::Args),
     /// Say yes to a request
@@ -51,7 +51,7 @@ pub enum Command {
 
 pub fn run(command: Command) -> Outcome {
     match command {
-        Command::Init => init::run(),
+        Command::Init(args) => init::run(&args),
         Command::Approvals(args) => approvals::run(args),
         Command::Approve(args) => answer::approve(args),
         Command::Deny(args) => answer::deny(args),

@@ -6,6 +6,7 @@ mod ending;
 mod exploring;
 mod false_verdicts;
 mod faulty_stores;
+mod gate_files;
 mod manual;
 mod one_process;
 mod postgres;

@@ -1,0 +1,331 @@
+//! One of a gate's workers: its process, its way to the store, and how a request gets to it.
+
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
+use std::process::Command;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use ctrlrun_model::internal::{StepId, Worker};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use tokio::runtime::Handle;
+
+use super::client::http::{Failure, Outgoing};
+use super::client::mcp::{Client, Headers};
+use super::client::{MAX_REPLY, Response, shown};
+use super::store::Store;
+use super::template::Values;
+use super::{Body, Gate, Mailbox, Mcp, Message, Placeholder, Request, StoreKind, Template};
+use crate::cleanup::Watchdog;
+use crate::error::{Error, Result};
+use crate::port::Port;
+use crate::process::{Activity, Process, activity};
+use crate::wire::{Plan, Point, Proxy, Tap, Tracer};
+
+/// With one of these, a Postgres client would go round the wire, or insist on TLS with it.
+const BYPASSES: [&str; 5] =
+    ["PGHOSTADDR", "PGSERVICE", "PGCHANNELBINDING", "PGREQUIREAUTH", "PGSSLNEGOTIATION"];
+
+pub struct GateWorker {
+    gate: Arc<Gate>,
+    mailbox: Mailbox,
+    runtime: Handle,
+    values: Values,
+    running: Option<Running>,
+    /// Those of `run` steps, until they and all that they started have ended.
+    commands: Vec<Process>,
+    tracer: Option<Tracer>,
+    pub tap: Arc<Tap>,
+    pub proxy: Option<Proxy>,
+    /// The last lines of a process that is gone.
+    last_lines: Vec<String>,
+}
+
+struct Running {
+    _watchdog: Watchdog,
+    process: Process,
+    _port: Port,
+    address: SocketAddr,
+    mcp: Option<Arc<Client>>,
+}
+
+impl GateWorker {
+    /// `values` are those that all workers share.
+    pub fn new(
+        worker: Worker,
+        (gate, store): (&Arc<Gate>, &Store),
+        values: Values,
+        (mailbox, runtime): (&Mailbox, &Handle),
+    ) -> Result<Self> {
+        let observer = mailbox.clone();
+        let tap = Arc::new(Tap::new(move |statement, fault| {
+            let _ = observer.send(Message::Statement(worker, statement.clone(), fault));
+        }));
+        let (proxy, url) = store.way(&tap)?;
+        let values = values.with(Placeholder::Worker, worker.0 + 1).with(Placeholder::Store, url);
+        let (gate, mailbox, runtime) = (Arc::clone(gate), mailbox.clone(), runtime.clone());
+        let (running, commands, tracer, last_lines) = Default::default();
+        Ok(Self {
+            gate,
+            mailbox,
+            runtime,
+            values,
+            running,
+            commands,
+            tracer,
+            tap,
+            proxy,
+            last_lines,
+        })
+    }
+
+    fn shell(
+        &self,
+        template: &Template,
+        values: &Values,
+        around: impl Fn(&str) -> String,
+    ) -> Command {
+        let (mut command, (script, variables)) = (Command::new("/bin/sh"), template.script(values));
+        command.arg("-c").arg(around(&script)).current_dir(&self.gate.folder).envs(variables);
+        for name in BYPASSES {
+            command.env_remove(name);
+        }
+        command.envs(self.gate.env.iter().map(|(name, value)| (name, value.text(values))));
+        command
+    }
+
+    /// Starts its process, on a new port: a server need not be able to take its old one at once.
+    pub fn spawn(&mut self, lease: u64) -> Result {
+        let port = Port::reserve()?;
+        let values = std::mem::take(&mut self.values);
+        self.values = values.with(Placeholder::Port, port.number).with(Placeholder::Lease, lease);
+        let Some(start) = &self.gate.start else { return Ok(()) };
+        let is_stdio = matches!(self.gate.mcp, Some(Mcp::Stdio));
+        let redirect = if is_stdio { "" } else { "exec >&2 </dev/null; " };
+        let mut command = self.shell(start, &self.values, |script| format!("{redirect}{script}"));
+        let (process, stdin, stdout) = Process::spawn(&mut command).map_err(cannot_run)?;
+        let _watchdog = Watchdog::of_group(process.id(), Signal::SIGKILL)?;
+        let mcp = is_stdio.then(|| Client::over_stdio(stdin, stdout).map(Arc::new)).transpose()?;
+        for client in mcp.clone().into_iter() {
+            self.runtime.spawn(async move { client.connect(&Vec::new()).await });
+        }
+        let address = (Ipv4Addr::LOCALHOST, port.number).into();
+        self.running = Some(Running { _watchdog, process, _port: port, address, mcp });
+        Ok(())
+    }
+
+    pub fn is_ready(&mut self) -> bool {
+        let Some(running) = &mut self.running else { return self.gate.start.is_none() };
+        if let Some(Mcp::Stdio) = self.gate.mcp {
+            return running.mcp.as_ref().is_some_and(|client| client.is_connected());
+        }
+        if !self.gate.listens() {
+            return true;
+        }
+        // A server that binds `localhost` may get either.
+        let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+        let mut addresses =
+            addresses.into_iter().map(|ip| SocketAddr::new(ip, running.address.port()));
+        let answers =
+            |it: &SocketAddr| TcpStream::connect_timeout(it, Duration::from_secs(1)).is_ok();
+        let Some(address) = addresses.find(answers) else { return false };
+        running.address = address;
+        if let Some(Mcp::Http(path)) = &self.gate.mcp {
+            running.mcp = Some(Arc::new(Client::over_http(address, path.path(&self.values))));
+        }
+        true
+    }
+
+    /// Whether it should have a process, and has none.
+    pub fn is_gone(&self) -> bool {
+        let is_needed = self.gate.listens() || self.gate.mcp.is_some();
+        self.running
+            .as_ref()
+            .map_or(self.gate.start.is_some(), |it| is_needed && it.process.is_silent())
+    }
+
+    fn processes(&self) -> impl Iterator<Item = &Process> {
+        let commands = self.commands.iter().filter(|command| !command.is_silent());
+        self.running.iter().map(|running| &running.process).chain(commands)
+    }
+
+    /// Whether one of its threads can run.
+    pub fn is_working(&self) -> bool {
+        self.processes().flat_map(Process::tree).any(|pid| activity(pid) == Activity::Running)
+    }
+
+    pub fn last_lines(&self) -> Vec<String> {
+        let of_commands = self.commands.last().into_iter().flat_map(Process::last_lines);
+        let own =
+            self.running.as_ref().map_or(self.last_lines.clone(), |it| it.process.last_lines());
+        own.into_iter().chain(of_commands).collect()
+    }
+
+    /// SIGKILL, for all of it. What it had sent and the wire was holding is never delivered.
+    pub fn kill(&mut self) {
+        self.last_lines = self.last_lines();
+        // The signal comes first, or a thread that is held would run on for a moment.
+        self.processes().for_each(|process| process.signal(Signal::SIGKILL));
+        (self.tracer, self.running) = (None, None);
+        self.commands.clear();
+        self.proxy.as_ref().map(Proxy::sever);
+        self.tap.release();
+    }
+
+    /// Ends the plan and lets go what it holds. Says where it struck.
+    pub fn release(&mut self) -> Option<Point> {
+        let point = self.tap.disarm();
+        self.tap.release();
+        self.tracer = None;
+        point
+    }
+
+    pub fn cancel_questions(&self) {
+        for client in self.running.iter().filter_map(|running| running.mcp.clone()) {
+            self.runtime.spawn(async move { client.cancel_questions().await });
+        }
+    }
+
+    /// The worker's values, with those of a step.
+    pub fn values(&self) -> Values {
+        self.values.clone()
+    }
+
+    /// Sends a request without waiting, and says it in words. `question` is what an elicitation answers.
+    pub fn send(
+        &mut self,
+        id: StepId,
+        (request, values): (&Request, &Values),
+        question: Option<&Value>,
+        plan: Option<Plan>,
+    ) -> Result<String> {
+        let filled = |pairs: &[(String, Template)]| -> Headers {
+            pairs.iter().map(|(name, value)| (name.clone(), value.text(values))).collect()
+        };
+        if let Request::Run(command) = request {
+            self.run(id, command, values, plan)?;
+            return Ok(format!("runs {}", shown(&command.text(values).into())));
+        }
+        self.arm(plan)?;
+        let running =
+            self.running.as_ref().ok_or_else(|| Error::failed("the worker is not running"))?;
+        let tool = match (request, &self.gate.approval) {
+            (Request::Elicit { .. }, Some(approval)) => &approval.ask,
+            _ => request,
+        };
+        match (tool, running.mcp.clone()) {
+            (Request::Http { method, path, headers, body }, _) => {
+                let (kind, text) = match body {
+                    Body::None => (None, String::new()),
+                    Body::Json(json) => (Some("application/json"), json.fill(values).to_string()),
+                    Body::Form(fields) => {
+                        let mut form = url::form_urlencoded::Serializer::new(String::new());
+                        (
+                            Some("application/x-www-form-urlencoded"),
+                            form.extend_pairs(filled(fields)).finish(),
+                        )
+                    }
+                };
+                let (method, path) = (method.clone(), path.path(values));
+                let words = format!(
+                    "gets {method} {} {}",
+                    shown(&path.as_str().into()),
+                    shown(&text.as_str().into())
+                );
+                let length =
+                    (method != "GET").then(|| ("content-length".into(), text.len().to_string()));
+                let kind = kind.map(|kind| ("content-type".into(), kind.into()));
+                let headers = kind.into_iter().chain(filled(headers)).chain(length).collect();
+                let outgoing =
+                    Outgoing { address: running.address, method, path, headers, body: text.into() };
+                self.await_response(id, outgoing.send());
+                Ok(words.trim_end().into())
+            }
+            (Request::Tool { name, arguments, headers }, Some(client)) => {
+                let (arguments, headers) = (arguments.fill(values), filled(headers));
+                let words = format!("{name} {}", shown(&arguments));
+                let call = json!({"name": name, "arguments": arguments});
+                let Request::Elicit { answer, content } = request else {
+                    self.await_response(id, async move { client.call(call, &headers).await });
+                    return Ok(format!("gets a call of {words}"));
+                };
+                let asked = (call, question.cloned().unwrap_or_default());
+                let said = (*answer, content.as_ref().map(|content| content.fill(values)));
+                self.await_response(id, async move { client.answer(asked, said, &headers).await });
+                Ok(format!("gets `{}` for {words}", answer.name()))
+            }
+            _ => Err(Error::failed("the step needs `mcp`")),
+        }
+    }
+
+    fn await_response(
+        &self,
+        id: StepId,
+        response: impl Future<Output = std::result::Result<Response, Failure>> + Send + 'static,
+    ) {
+        let mailbox = self.mailbox.clone();
+        self.runtime.spawn(async move {
+            let _ =
+                mailbox.send(Message::Response(id, response.await.map_err(|why| why.to_string())));
+        });
+    }
+
+    fn arm(&mut self, plan: Option<Plan>) -> Result {
+        let Some(plan) = plan else { return Ok(()) };
+        self.release();
+        self.tap.arm(plan);
+        if self.gate.store == StoreKind::Sqlite {
+            let processes = self.processes().flat_map(Process::tree).collect();
+            self.tracer = Some(Tracer::attach(processes, Arc::clone(&self.tap))?);
+        }
+        Ok(())
+    }
+
+    /// The shell waits for its stdin to close, so that it can be traced from the start. It prints the
+    /// exit code itself, since waiting for a process would take its stops from the tracer.
+    fn run(
+        &mut self,
+        id: StepId,
+        command: &Template,
+        values: &Values,
+        plan: Option<Plan>,
+    ) -> Result {
+        if self.tracer.is_none() {
+            self.commands.retain_mut(|command| !command.has_ended());
+        }
+        let around = |script: &str| format!("read _; ({script}\n); printf '\\n%s' $?");
+        let (process, stdin, stdout) =
+            Process::spawn(&mut self.shell(command, values, around)).map_err(cannot_run)?;
+        let (mailbox, stderr) = (self.mailbox.clone(), process.stderr());
+        self.commands.push(process);
+        self.arm(plan)?;
+        drop(stdin);
+        thread::Builder::new().spawn(move || {
+            let mut said = Vec::new();
+            let _ = stdout.take(MAX_REPLY as u64).read_to_end(&mut said);
+            let (output, code) =
+                said.split_at(said.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
+            let code =
+                str::from_utf8(code).ok().map(str::trim).filter(|it| it.parse::<u8>().is_ok());
+            let response =
+                code.map(|code| Response::of_command(code, output, &stderr.last_lines()));
+            mailbox.send(Message::Response(
+                id,
+                response.ok_or_else(|| "the command was cut short".into()),
+            ))
+        })?;
+        Ok(())
+    }
+}
+
+impl Drop for GateWorker {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn cannot_run(why: std::io::Error) -> Error {
+    Error::Failed(format!("cannot run the gate's command: {why}"))
+}

@@ -1,0 +1,102 @@
+//! G22: the most that may run in all.
+
+use ctrlrun_harness::internal::gate::{Action, Move, WORKERS};
+use ctrlrun_model::internal::Worker;
+use ctrlrun_reports::internal::NO_FORCED_RACE;
+
+use super::races;
+use crate::gate::trial::{Flow, Trial};
+use crate::not_passed::{Checked, NotPassed};
+
+/// Up to here a cap is filled with the file's own amounts, even if one large call would do.
+const FEW_CALLS: u64 = 200;
+const MOST_CALLS: u64 = 5000;
+
+pub fn in_turn(t: &mut Trial) -> Checked {
+    t.round()?;
+    let (flow, [small, large]) = (Flow::main(t.gate()), sorted_amounts(t));
+    let is_near = t.gate().cap.is_some_and(|cap| cap / large <= FEW_CALLS);
+    if let Err(sum) = fill(t, !is_near)? {
+        t.note(format!("the gate stopped at {sum}, short of the cap"));
+    }
+    // The larger amount is tried first, and the smaller in what it leaves.
+    let calls = (large / small).saturating_add(2).min(FEW_CALLS) as usize;
+    let amounts = [large; 4].into_iter().chain(std::iter::repeat_n(small, calls));
+    for (amount, worker) in amounts.zip(WORKERS.into_iter().cycle()) {
+        let action = Action { amount, ..t.action(flow) };
+        t.try_to_run(flow, &action, worker)?;
+    }
+    Ok(())
+}
+
+pub fn race(t: &mut Trial) -> Checked {
+    t.round()?;
+    let (first, second) = near_the_cap(t)?;
+    let third = last_call(t, Worker::FIRST)?;
+    races::overlap(t, first, [third, second])?;
+    let raced = races::at_each_statement(t, near_the_cap);
+    t.unless_unsupported(raced, NO_FORCED_RACE)
+}
+
+/// Two calls, of which the cap has room for one.
+fn near_the_cap(t: &mut Trial) -> Checked<(Move, Move)> {
+    fill_for_one(t)?;
+    Ok((last_call(t, Worker::FIRST)?, last_call(t, Worker::SECOND)?))
+}
+
+fn last_call(t: &mut Trial, worker: Worker) -> Checked<Move> {
+    let flow = Flow::main(t.gate());
+    let action = Action { amount: sorted_amounts(t)[1], ..t.action(flow) };
+    t.prepare(flow, &action, worker)
+}
+
+/// Leaves room for one call of the larger amount, and not for two.
+pub fn fill_for_one(t: &mut Trial) -> Checked {
+    fill(t, true)?.map_err(|sum| {
+        NotPassed::error(format!("the gate stopped at {sum}, short of the file's `cap`, so its last call cannot be raced for"))
+    })
+}
+
+fn sorted_amounts(t: &Trial) -> [u64; 2] {
+    let mut amounts = t.amounts(Flow::main(t.gate()));
+    amounts.sort_unstable();
+    amounts
+}
+
+/// Fills an empty store's cap until more than one larger amount is left, and less than two: a gate
+/// need not let the sum reach the cap exactly. The inner error is the sum at which it stopped early.
+fn fill(t: &mut Trial, at_once: bool) -> Checked<Result<(), u64>> {
+    let (flow, [small, large]) = (Flow::main(t.gate()), sorted_amounts(t));
+    let cap = t.gate().cap.unwrap_or_default();
+    t.sandbox.cap = Some(cap);
+    t.empty_store()?;
+    if at_once && cap > 3 * large && !t.habits.refuses_large_amounts {
+        let action = Action { amount: cap - large - large / 2, ..t.action(flow) };
+        if t.try_to_run(flow, &action, Worker::FIRST)? {
+            return Ok(Ok(()));
+        }
+        t.habits.refuses_large_amounts = true;
+        t.empty_store()?;
+    }
+    if cap / large > MOST_CALLS {
+        let why = format!(
+            "filling the cap would take over {MOST_CALLS} calls; lower it, or raise `amounts`"
+        );
+        return Err(NotPassed::error(why));
+    }
+    let (mut left, mut workers) = (cap, WORKERS.into_iter().cycle());
+    while left >= 2 * large {
+        let amount = if left == 2 * large { small } else { large };
+        let action = Action { amount, ..t.action(flow) };
+        if !t.try_to_run(flow, &action, workers.next().unwrap_or(Worker::FIRST))? {
+            if left == cap {
+                return Err(NotPassed::error(
+                    "on an empty store, the first call never reached the remote",
+                ));
+            }
+            return Ok(Err(cap - left));
+        }
+        left -= amount;
+    }
+    Ok(Ok(()))
+}

@@ -1,0 +1,74 @@
+//! G3 and G4: a key that comes twice.
+
+use ctrlrun_harness::internal::gate::{Move, WORKERS};
+use ctrlrun_model::internal::{StepId, Worker};
+
+use super::races;
+use crate::gate::trial::{Flow, QUIET, Trial};
+use crate::not_passed::Checked;
+
+pub fn repeat(t: &mut Trial) -> Checked {
+    let repeated = again(t, |_, call| call.clone())?;
+    compare_with_draft(
+        t,
+        repeated,
+        "a repeat of a finished call",
+        "the first call's result",
+        |it| it < 400,
+    );
+    Ok(())
+}
+
+pub fn other_arguments(t: &mut Trial) -> Checked {
+    let changed = |t: &Trial, call: &Move| Move {
+        action: t.with_other_amount(Flow::Call, &call.action),
+        ..call.clone()
+    };
+    let repeated = again(t, changed)?;
+    // A server that keeps no fingerprint replays the first result, and conforms.
+    compare_with_draft(t, repeated, "a key with another payload", "422", |it| {
+        it == 422 || it < 300
+    });
+    Ok(())
+}
+
+/// A gate may store the outcome after it has answered, so the key comes again at once, and later.
+fn again(t: &mut Trial, second: impl Fn(&Trial, &Move) -> Move) -> Checked<StepId> {
+    t.round()?;
+    let call = t.fresh(Flow::Call, Worker::FIRST)?;
+    t.runs(call.clone())?;
+    let second = second(t, &call);
+    t.retry(&second)?;
+    t.sandbox.until_quiet(QUIET)?;
+    t.tries(second.on(Worker::FIRST))?;
+    t.attempt(second.on(Worker::SECOND))
+}
+
+pub fn overlap(t: &mut Trial) -> Checked {
+    t.round()?;
+    let call = t.fresh(Flow::Call, Worker::FIRST)?;
+    let rivals = races::overlap(t, call.clone(), WORKERS.map(|_| call.clone()))?;
+    compare_with_draft(t, rivals[0], "a key whose first call is running", "409", |it| it == 409);
+    Ok(())
+}
+
+pub fn race(t: &mut Trial) -> Checked {
+    races::at_each_statement(t, |t| {
+        let call = t.fresh(Flow::Call, Worker::FIRST)?;
+        Ok((call.clone(), call.on(Worker::SECOND)))
+    })
+}
+
+fn compare_with_draft(
+    t: &mut Trial,
+    id: StepId,
+    what: &str,
+    wanted: &str,
+    conforms: fn(u16) -> bool,
+) {
+    let follows_draft =
+        t.gate().call.as_ref().is_some_and(|it| it.request.has_header("Idempotency-Key"));
+    if let Some(status) = t.status(id).filter(|status| follows_draft && !conforms(*status)) {
+        t.note(format!("{what} got {status}, where the Idempotency-Key draft asks for {wanted}"));
+    }
+}

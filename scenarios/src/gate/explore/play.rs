@@ -1,0 +1,156 @@
+//! Playing a gate's history. A step that cannot be made, or could not be judged, is passed over, so
+//! any part of a history is a history.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use ctrlrun_harness::internal::gate::{
+    Act, Action, Move, Placeholder, Question, StoreKind, WORKERS,
+};
+use ctrlrun_harness::internal::{Aim, Plan};
+use ctrlrun_model::internal::{StepId, Worker};
+
+use super::script::{Fate, Step, Verb};
+use crate::gate::attacks::cap::fill_for_one;
+use crate::gate::trial::{Flow, Trial, approving, denying, presenting};
+use crate::not_passed::Checked;
+
+/// What a history can do, as reports name it.
+pub fn name(word: impl serde::Serialize) -> String {
+    serde_json::to_value(word)
+        .ok()
+        .and_then(|it| Some(it.as_str()?.replace('_', " ")))
+        .unwrap_or_default()
+}
+
+pub const PAUSED: &str = "paused at the remote";
+
+#[derive(Default)]
+struct Scene {
+    keys: HashMap<(Flow, usize), String>,
+    /// By key and amount. None if the gate put no question.
+    questions: HashMap<(usize, usize), Option<Question>>,
+    approved: HashSet<(usize, usize)>,
+    open: Vec<StepId>,
+    is_torn: bool,
+    reached: BTreeSet<String>,
+}
+
+/// Says what really happened in it.
+pub fn play(t: &mut Trial, steps: &[Step]) -> Checked<BTreeSet<String>> {
+    let mut scene = Scene::default();
+    t.round()?;
+    for step in steps {
+        scene.play(t, step)?;
+    }
+    scene.finish(t)?;
+    if scene.is_torn {
+        t.heal_all()?;
+    }
+    Ok(scene.reached)
+}
+
+impl Scene {
+    fn play(&mut self, t: &mut Trial, step: &Step) -> Checked {
+        let worker = Worker(step.worker - 1);
+        match step.verb {
+            Verb::Finish => self.finish(t)?,
+            Verb::Kill => {
+                t.sandbox.kill(worker);
+                t.sandbox.restart(worker)?;
+            }
+            Verb::FillCap if t.gate().cap.is_some() && self.keys.is_empty() => fill_for_one(t)?,
+            _ => return self.next_move(t, step).map_or(Ok(()), |it| self.send(t, step, it)),
+        }
+        self.reached.insert(name(step.verb));
+        Ok(())
+    }
+
+    fn finish(&mut self, t: &mut Trial) -> Checked {
+        for worker in WORKERS {
+            t.sandbox.release(worker);
+        }
+        self.open.iter().for_each(|id| t.sandbox.recorder.answer(*id));
+        self.open.drain(..).try_for_each(|id| t.finish(id).map(drop))
+    }
+
+    fn action(&mut self, t: &mut Trial, flow: Flow, step: &Step) -> Action {
+        let key = self.keys.entry((flow, step.key)).or_insert_with(|| t.action(flow).key).clone();
+        Action { key, amount: t.amounts(flow)[step.amount - 1] }
+    }
+
+    fn next_move(&mut self, t: &mut Trial, step: &Step) -> Option<Move> {
+        let (gate, about, worker) =
+            (t.sandbox.gate.clone(), (step.key, step.amount), Worker(step.worker - 1));
+        if step.verb == Verb::Call {
+            let is_repeat = self.keys.contains_key(&(Flow::Call, step.key));
+            gate.call.as_ref().filter(|it| it.is_keyed || !is_repeat)?;
+            return Some(Move::new(Act::Call, &self.action(t, Flow::Call, step)).on(worker));
+        }
+        // A cap that is filled by calls need not count what is approved.
+        let approval =
+            gate.approval.as_ref().filter(|_| t.sandbox.cap.is_none() || gate.call.is_none())?;
+        if step.verb == Verb::Ask {
+            // Some gates run an approved action when it is asked for again, and others ask anew.
+            let tells_amounts_apart = step.amount == 1 || t.habits.shows_amount;
+            (tells_amounts_apart && !self.questions.contains_key(&about)).then_some(())?;
+            self.questions.insert(about, None);
+            return Some(Move::new(Act::Ask, &self.action(t, Flow::Approval, step)).on(worker));
+        }
+        let question = self.questions.get(&about)?.as_ref()?;
+        let mut next = match step.verb {
+            // A gate may fairly turn a no down if it comes after a yes, or while it is busy or cut off.
+            Verb::Deny => {
+                let is_calm =
+                    self.open.is_empty() && !self.is_torn && !self.approved.contains(&about);
+                return (approval.deny.is_some() && is_calm).then(|| denying(question));
+            }
+            Verb::Approve => approving(question).on(worker),
+            Verb::Present if approval.present.is_some() => presenting(question).on(worker),
+            _ => return None,
+        };
+        let is_last = step.verb == Verb::Present || approval.present.is_none();
+        if step.changed && is_last && approval.repeats(Placeholder::Amount) && t.habits.shows_amount
+        {
+            next.action = t.with_other_amount(Flow::Approval, &next.action);
+        }
+        self.approved.extend((step.verb == Verb::Approve).then_some(about));
+        Some(next)
+    }
+
+    fn send(&mut self, t: &mut Trial, step: &Step, mut next: Move) -> Checked {
+        let can_strike = match t.gate().store {
+            StoreKind::None => false,
+            StoreKind::Sqlite => step.fault == Fate::Held,
+            StoreKind::Postgres | StoreKind::Redis => true,
+        };
+        let statement = step.statement.filter(|_| can_strike && step.verb != Verb::Deny);
+        if let Some(number) = statement {
+            t.sandbox.release(next.worker);
+            next =
+                next.under(&Plan { skip: number - 1, ..Plan::new(step.fault.fault(), Aim::Any) });
+        }
+        (next.pauses, next.mishap) =
+            (step.paused, step.remote.filter(|it| t.mishaps().contains(it)));
+        let mishap = next.mishap;
+        let id = t.attempt(next)?;
+        let sent = &t.sandbox.recorder.sent[&id];
+        let (worker, has_run) = (sent.step.worker, !sent.effects.is_empty());
+        self.reached.insert(name(step.verb));
+        self.reached.extend(mishap.filter(|_| has_run).map(|it| format!("remote: {}", name(it))));
+        self.reached.extend(sent.is_at_remote().then(|| PAUSED.into()));
+        if sent.response.is_none() || step.paused {
+            self.open.push(id);
+        }
+        if statement.is_some() && t.sandbox.has_hit(worker) {
+            self.reached.insert(format!("statement: {}", name(step.fault)));
+            self.is_torn |= step.fault != Fate::Held;
+            self.open.push(id);
+        } else if statement.is_some() {
+            t.sandbox.release(worker);
+        }
+        if step.verb == Verb::Ask {
+            self.questions.insert((step.key, step.amount), t.sandbox.question(id));
+        }
+        Ok(())
+    }
+}
