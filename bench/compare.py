@@ -10,6 +10,7 @@ import re
 import resource
 import shlex
 import signal
+import socket
 import statistics
 import subprocess
 import sys
@@ -63,6 +64,11 @@ def on_cached(store: Path, *command: object) -> Finished:
         while file.read(2**20):
             pass
     return run(*command)
+
+
+def answers(address: tuple[str, int]) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(address) == 0
 
 
 def mebibytes(usage: resource.struct_rusage) -> float:
@@ -290,6 +296,33 @@ class Comparison:
             memory = f"{many.mebibytes:.0f}, {growth} that of 1,000"
             yield (store, "4,000 histories", f"{many.seconds:.1f}", "", memory)
 
+    def gate(self) -> Iterator[Row]:
+        example = HERE.parent / "gates/stdlib"
+
+        def start_workers() -> Finished:
+            began, workers = time.perf_counter(), []
+            with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+                try:
+                    for _ in range(2):
+                        with socket.create_server(("127.0.0.1", 0)) as free:
+                            address = free.getsockname()
+                        given = {"PORT": str(address[1]), "DATABASE": f"{folder}/store.db"}
+                        command = ["python3", str(example / "mended.py")]
+                        workers.append(subprocess.Popen(command, env=os.environ | given))
+                        while workers[-1].poll() is None and not answers(address):
+                            time.sleep(0.001)
+                    return Finished("", time.perf_counter() - began, 0)
+                finally:
+                    for worker in workers:
+                        worker.kill()
+                        worker.wait()
+
+        grade = (self.ctrlrun, "verify", "--gate", example / "mended.yaml")
+        start, graded = self.costs({"start": start_workers, "grade": lambda: run(*grade)}).values()
+        yield ("Starting two workers, s", "`verify --gate`, s", "As long")
+        ratio = judged(graded.seconds / start.seconds, 20, at_most=True)
+        yield (f"{start.seconds:.3f}", f"{graded.seconds:.2f}", ratio)
+
     def hook(self) -> Iterator[Row]:
         with tempfile.TemporaryDirectory(dir=self.folder) as ledgers:
             gated = ("--run", "bench", "--dir", ledgers)
@@ -315,6 +348,7 @@ PARTS: dict[str, Callable[[Comparison], Iterable[Row]]] = {
     "verify": Comparison.verify,
     "growth": Comparison.growth,
     "explore": Comparison.explore,
+    "gate": Comparison.gate,
     "hook": Comparison.hook,
 }
 

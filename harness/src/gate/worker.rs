@@ -21,7 +21,7 @@ use super::{Body, Gate, Mailbox, Mcp, Message, Placeholder, Request, StoreKind, 
 use crate::cleanup::Watchdog;
 use crate::error::{Error, Result};
 use crate::port::Port;
-use crate::process::{Activity, Process, activity};
+use crate::process::Process;
 use crate::wire::{Plan, Point, Proxy, Tap, Tracer};
 
 /// With one of these, a Postgres client would go round the wire, or insist on TLS with it.
@@ -139,11 +139,11 @@ impl GateWorker {
     }
 
     /// Whether it should have a process, and has none.
-    pub fn is_gone(&self) -> bool {
+    pub fn is_gone(&mut self) -> bool {
         let is_needed = self.gate.listens() || self.gate.mcp.is_some();
-        self.running
-            .as_ref()
-            .map_or(self.gate.start.is_some(), |it| is_needed && it.process.is_silent())
+        let Some(running) = &mut self.running else { return self.gate.start.is_some() };
+        // Waiting for a traced process would take its stops from the tracer.
+        is_needed && self.tracer.is_none() && running.process.has_ended()
     }
 
     fn processes(&self) -> impl Iterator<Item = &Process> {
@@ -153,7 +153,7 @@ impl GateWorker {
 
     /// Whether one of its threads can run.
     pub fn is_working(&self) -> bool {
-        self.processes().flat_map(Process::tree).any(|pid| activity(pid) == Activity::Running)
+        self.processes().any(Process::is_working)
     }
 
     pub fn last_lines(&self) -> Vec<String> {

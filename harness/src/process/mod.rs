@@ -102,7 +102,15 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        signal_tree(self.child.id(), signal);
+        // Once it has ended, its id may be another's.
+        if self.cleanup.is_some() {
+            signal_tree(self.child.id(), signal);
+        }
+    }
+
+    /// Whether one of its threads, or of its descendants', can run.
+    pub fn is_working(&self) -> bool {
+        self.tree().into_iter().any(|pid| activity(pid) == Activity::Running)
     }
 
     /// Its id, and those of its descendants.

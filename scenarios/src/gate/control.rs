@@ -41,10 +41,10 @@ fn control(t: &mut Trial, flow: Flow, worker: Worker) -> Checked<Option<StepId>>
             return Ok(None);
         }
         let question = question.ok_or_else(|| no_ticket(t, ask))?;
-        last = approving(&question);
+        (last, earlier) = (approving(&question), t.sandbox.exchange_of(ask) + "\n");
         if t.approval()?.present.is_some() {
             let (yes, _) = t.start(last)?;
-            (last, earlier) = (presenting(&question), t.sandbox.exchange_of(yes) + "\n");
+            (last, earlier) = (presenting(&question), earlier + &t.sandbox.exchange_of(yes) + "\n");
         }
     }
     let (id, _) = t.start(last)?;
@@ -90,11 +90,17 @@ fn learn(t: &mut Trial, id: StepId, flow: Flow, is_warm: bool) -> Checked {
 }
 
 fn no_ticket(t: &Trial, ask: StepId) -> NotPassed {
-    let approval = t.gate().approval.as_ref();
-    let cause = refusal(t, ask).unwrap_or_else(|| match approval.and_then(|it| it.ticket.as_ref()) {
+    let pointer = t.gate().approval.as_ref().and_then(|it| it.ticket.as_ref());
+    let lack = match pointer {
         Some(pointer) => format!("`ticket: {pointer}` finds nothing in that reply"),
-        None => "that reply is no elicitation; for another kind of approval, add `ticket` and `approve`".into(),
-    });
+        None => {
+            "that reply is no elicitation; for another kind of approval, add `ticket` and `approve`"
+                .into()
+        }
+    };
+    // A gate may well ask for approval with a status of refusal.
+    let cause =
+        refusal(t, ask).map_or(lack.clone(), |refusal| format!("{lack}, or else {refusal}"));
     let account = t.sandbox.account_of(ask);
     NotPassed::Error(format!(
         "`ask` gave no ticket, so nothing can be graded\n{account}\n  help:     {cause}"

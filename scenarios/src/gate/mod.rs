@@ -101,7 +101,10 @@ fn run(
         scenarios.iter_mut().filter(|(_, it)| it.result.reason.is_none()).collect();
     due.sort_by_key(|(attack, _)| attack.turn);
     for (attack, played) in due {
-        played.course = play(&mut played.result, Origin::Scenario(attack.id.into()), &attack.play);
+        played.course = play(&mut played.result, Origin::Scenario(attack.id.into()), &|t| {
+            t.checks = attack.checks();
+            (attack.play)(t)
+        });
     }
     let scripts = options.scripts.iter().map(|script| {
         let mut result = ScenarioResult::new(&script.name, &script.claim, Status::Error);
@@ -113,8 +116,15 @@ fn run(
     t.sandbox.drain().map_err(|_| RunError::Interrupted)?;
 
     let histories = std::mem::take(&mut t.sandbox.recorder.histories);
-    let findings =
-        report::Findings { controls, scenarios, scripts, explored: explored.rows, histories };
+    let reruns = std::mem::take(&mut t.sandbox.recorder.reruns);
+    let findings = report::Findings {
+        controls,
+        scenarios,
+        scripts,
+        explored: explored.rows,
+        histories,
+        reruns,
+    };
     Ok((report::assemble(file, options, &server, started_at, findings), explored.exploration))
 }
 

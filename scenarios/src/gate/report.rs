@@ -1,8 +1,9 @@
 //! From what was played on a gate to its report.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ctrlrun_harness::internal::gate::StoreServer;
+use ctrlrun_harness::internal::gate::{Rerun, StoreServer};
 use ctrlrun_model::internal::History;
 use ctrlrun_reports::internal::NO_FORCED_RACE;
 use ctrlrun_reports::{
@@ -11,13 +12,14 @@ use ctrlrun_reports::{
 use jiff::Timestamp;
 
 use super::trial::Flow;
-use super::verdict::{conclude, fail, first_violation};
+use super::verdict::{Checks, conclude, fail, first_violation, violations};
 use super::{Attack, GateFile, GateOptions, Played};
 use crate::job::redact;
 use crate::report::sha256;
 
 pub struct Findings {
     pub histories: Vec<History>,
+    pub reruns: BTreeMap<usize, Rerun>,
     pub controls: Range<usize>,
     pub scenarios: Vec<(&'static Attack, Played)>,
     pub scripts: Vec<Played>,
@@ -31,16 +33,24 @@ pub fn assemble(
     started_at: Timestamp,
     findings: Findings,
 ) -> VerifyReport {
-    let Findings { histories, controls, scenarios, scripts, explored } = findings;
-    let judged = |Played { mut result, course }| {
+    let Findings { mut histories, reruns, controls, scenarios, scripts, explored } = findings;
+    let of_others = scenarios.iter().filter(|(attack, _)| !matches!(attack.checks(), Checks::All));
+    let of_others: Vec<_> =
+        of_others.filter_map(|(_, it)| Some(it.course.as_ref()?.0.clone())).collect();
+    let moved = move_reruns(&mut histories, &reruns, &scenarios);
+    let judged = |Played { mut result, course }, checks| {
         if let Some((own, ended)) = course {
-            conclude(&mut result, &histories[own], &ended, &options.rerun);
+            conclude(&mut result, (&histories[own], checks), &ended, &options.rerun);
         }
         result
     };
     let mut rows: Vec<(GuaranteeId, ScenarioResult)> = Vec::new();
     for (attack, played) in scenarios {
-        let mut result = judged(played);
+        let mut result = judged(played, attack.checks());
+        let own = moved.get(attack.id).and_then(|it| first_violation(it, Checks::All));
+        if let Some((history, _, violation)) = own.filter(|_| result.status != Status::Fail) {
+            fail(&mut result, history, violation, &options.rerun);
+        }
         if result.status == Status::Fail {
             result
                 .reason
@@ -54,16 +64,21 @@ pub fn assemble(
         }
         rows.push((attack.guarantee, result));
     }
-    // A fault that the plain calls already show gets a row, unless a scenario has reported one.
-    if let Some((history, check, violation)) = first_violation(&histories[controls])
-        && rows.iter().all(|(_, it)| it.status != Status::Fail)
-    {
-        let mut result = ScenarioResult::new(check.id, check.claim, Status::Fail);
-        fail(&mut result, history, violation, &options.rerun);
-        rows.push((check.guarantee, result));
+    // What no scenario has reported gets a row of its check: a fault that the plain calls show, or
+    // one of another guarantee than its scenario's.
+    let has_failed = rows.iter().any(|(_, it)| it.status == Status::Fail);
+    let unreported = of_others.into_iter().chain((!has_failed).then_some(controls));
+    for history in unreported.flat_map(|places| &histories[places]) {
+        for (check, violation) in violations(history) {
+            if rows.iter().all(|(id, it)| *id != check.guarantee || it.status != Status::Fail) {
+                let mut result = ScenarioResult::new(check.id, check.claim, Status::Fail);
+                fail(&mut result, history, violation, &options.rerun);
+                rows.push((check.guarantee, result));
+            }
+        }
     }
     rows.extend(explored);
-    let mut scripts: Vec<_> = scripts.into_iter().map(judged).collect();
+    let mut scripts: Vec<_> = scripts.into_iter().map(|it| judged(it, Checks::All)).collect();
     let mut named: Vec<_> = rows.iter_mut().map(|(_, result)| result).collect();
     let problems = options.known_failures.apply(&mut named);
     named
@@ -93,4 +108,29 @@ pub fn assemble(
         scripts,
         problems,
     }
+}
+
+/// A gate that runs unfinished calls again when it starts does so to those of every earlier scenario.
+/// That is a finding about crashes or leases, so it goes to their scenario, if that was played.
+fn move_reruns(
+    histories: &mut [History],
+    reruns: &BTreeMap<usize, Rerun>,
+    scenarios: &[(&'static Attack, Played)],
+) -> BTreeMap<&'static str, Vec<History>> {
+    const LEASE: &str = "G5/lease";
+    let mut moved: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (&at, rerun) in reruns {
+        let to = if rerun.has_short_lease { LEASE } else { "G5/crash" };
+        let mut played =
+            scenarios.iter().filter_map(|(attack, it)| Some((attack.id, &it.course.as_ref()?.0)));
+        let from = played.clone().find(|(_, own)| own.contains(&at)).map(|(id, _)| id);
+        if from.is_some_and(|from| from != to && from != LEASE) && played.any(|(id, _)| id == to) {
+            let whole = histories[at].clone();
+            histories[at].events.truncate(rerun.events);
+            if violations(&histories[at]).is_empty() {
+                moved.entry(to).or_default().push(whole);
+            }
+        }
+    }
+    moved
 }

@@ -12,7 +12,7 @@ use ctrlrun_harness::internal::gate::{
 use ctrlrun_harness::internal::{Aim, Plan, Point};
 use ctrlrun_model::internal::{Fault, Mishap, Origin, StepId, Worker};
 
-use super::verdict::first_violation;
+use super::verdict::{Checks, first_violation};
 use crate::not_passed::{Checked, NotPassed};
 
 /// A step whose worker is idle for this long, and for several times a whole call, is waiting.
@@ -63,6 +63,7 @@ pub struct Trial<'a> {
     pub sandbox: GateSandbox<'a>,
     pub habits: Habits,
     pub notes: Vec<String>,
+    pub checks: Checks,
     origin: Option<Origin>,
     /// The first history of the scenario, and the one that new keys belong to.
     first: usize,
@@ -73,8 +74,17 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(sandbox: GateSandbox<'a>) -> Self {
-        let (habits, notes) = Default::default();
-        Self { sandbox, habits, notes, origin: None, first: 0, history: 0, is_shaken: false }
+        let (habits, notes, checks) = Default::default();
+        Self {
+            sandbox,
+            habits,
+            notes,
+            checks,
+            origin: None,
+            first: 0,
+            history: 0,
+            is_shaken: false,
+        }
     }
 
     pub fn gate(&self) -> &Gate {
@@ -106,7 +116,7 @@ impl<'a> Trial<'a> {
         (self.origin, self.first) = (origin, self.sandbox.recorder.histories.len());
         let played = self.prepare_workers().and_then(|()| steps(self));
         let ended = self.sandbox.end_round(self.idle()).map_err(NotPassed::from);
-        self.sandbox.cap = None;
+        (self.sandbox.cap, self.checks) = (None, Checks::All);
         self.is_shaken |= matches!(played, Err(NotPassed::Error(_)));
         let health = self.sandbox.check_health().map_err(NotPassed::from);
         (self.first..self.sandbox.recorder.histories.len(), health.and(played).and(ended))
@@ -130,7 +140,9 @@ impl<'a> Trial<'a> {
     pub fn round(&mut self) -> Checked {
         self.sandbox.end_round(self.idle())?;
         let since = self.first.max(self.history.saturating_sub(2 * MOST_HEALING_CALLS));
-        if let Some((_, _, it)) = first_violation(&self.sandbox.recorder.histories[since..]) {
+        if let Some((_, _, it)) =
+            first_violation(&self.sandbox.recorder.histories[since..], self.checks)
+        {
             return Err(NotPassed::broken(it.expected, it.observed));
         }
         self.control_round()
@@ -308,7 +320,7 @@ impl<'a> Trial<'a> {
         for _ in 0..MOST_HEALING_CALLS {
             self.beside();
             let action = self.action(flow);
-            is_well = self.try_to_run(flow, &action, worker)?;
+            is_well = self.try_to_run(flow, &action, worker, Duration::ZERO)?;
             let recorder = &self.sandbox.recorder;
             if is_well
                 || recorder.latest(worker).is_some_and(|id| recorder.sent[&id].response.is_none())
@@ -335,15 +347,23 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    /// Has an action run if the gate lets it, and says whether it did.
-    pub fn try_to_run(&mut self, flow: Flow, action: &Action, worker: Worker) -> Checked<bool> {
+    /// Has an action run if the gate lets it, and says whether it did. It may be idle for so long.
+    pub fn try_to_run(
+        &mut self,
+        flow: Flow,
+        action: &Action,
+        worker: Worker,
+        idle: Duration,
+    ) -> Checked<bool> {
         let last = match flow {
             Flow::Call => Some(Move::new(Act::Call, action).on(worker)),
             Flow::Approval => {
                 self.try_ask(action, worker)?.map(|it| self.grant(&it)).transpose()?
             }
         };
-        last.map(|it| self.attempt(it)).transpose()?;
+        if let Some(id) = last.map(|it| self.sandbox.send(it)).transpose()? {
+            self.rest(id, idle)?;
+        }
         Ok(self.sandbox.recorder.effects_under(&action.key) > 0)
     }
 

@@ -1,7 +1,7 @@
 //! From a gate's histories to verdicts. Nothing here runs anything.
 
 use ctrlrun_model::internal::{Check, History, Judgement, Violation, gate_timeline, judge};
-use ctrlrun_reports::{Counterexample, ScenarioResult, Status};
+use ctrlrun_reports::{Counterexample, GuaranteeId, ScenarioResult, Status};
 
 use crate::not_passed::{Checked, NotPassed};
 
@@ -16,9 +16,23 @@ pub fn violations(history: &History) -> Vec<(&'static Check, Violation)> {
     broken
 }
 
-pub fn first_violation(histories: &[History]) -> Option<(&History, &'static Check, Violation)> {
+/// The checks that fail a scenario.
+#[derive(Clone, Copy, Default)]
+pub enum Checks {
+    #[default]
+    All,
+    Of(GuaranteeId),
+}
+
+pub fn first_violation(
+    histories: &[History],
+    checks: Checks,
+) -> Option<(&History, &'static Check, Violation)> {
+    let counts = |check: &Check| !matches!(checks, Checks::Of(own) if own != check.guarantee);
     histories.iter().find_map(|history| {
-        violations(history).into_iter().next().map(|(check, violation)| (history, check, violation))
+        let (check, violation) =
+            violations(history).into_iter().find(|(check, _)| counts(check))?;
+        Some((history, check, violation))
     })
 }
 
@@ -43,11 +57,11 @@ pub fn fail(
 /// What reached the remote counts even if the scenario could not go on.
 pub fn conclude(
     result: &mut ScenarioResult,
-    histories: &[History],
+    (histories, checks): (&[History], Checks),
     ended: &Checked,
     rerun: &[String],
 ) {
-    if let Some((history, _, violation)) = first_violation(histories) {
+    if let Some((history, _, violation)) = first_violation(histories, checks) {
         let own = history.rerun_arguments().into_iter().map(String::from);
         return fail(
             result,

@@ -15,7 +15,7 @@ use ctrlrun_model::internal::{Event, StepId, Worker};
 use tokio::runtime::Runtime;
 
 pub use moves::{Act, Action, Move, Question};
-pub use recorder::{Recorder, Sent};
+pub use recorder::{Recorder, Rerun, Sent};
 
 use super::client::mcp::is_question;
 use super::store::{Store, StoreServer};
@@ -154,6 +154,7 @@ impl<'a> GateSandbox<'a> {
     }
 
     fn start_worker(&mut self, worker: Worker) -> Result {
+        self.recorder.note_start(worker, self.lease != LONG_LEASE);
         self.workers[worker.0].spawn(self.lease)?;
         let (limit, mut is_ready) = (self.patience.max(SHORTEST_TIME_TO_START), false);
         self.serve(limit, |it| {
@@ -301,7 +302,7 @@ impl<'a> GateSandbox<'a> {
             .into_iter()
             .find_map(|(is_so, rest)| is_so.then_some(rest));
             if rest.is_none() && looked.elapsed() >= SLOW_POLL {
-                idled += if worker.is_working() {
+                idled += if worker.is_working() || it.server.is_working() {
                     Duration::ZERO
                 } else {
                     looked.elapsed().min(2 * SLOW_POLL)

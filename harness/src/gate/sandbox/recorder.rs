@@ -3,12 +3,12 @@
 //! Each key belongs to one history. So an execution that comes long after its scenario has ended, from
 //! a timer or a restart, still counts there.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ctrlrun_model::internal::protocol::{Kind, Problem};
+use ctrlrun_model::internal::protocol::{Hook, Kind, Problem};
 use ctrlrun_model::internal::{
     Arrival, Asked, Event, Fault, History, Origin, Step, StepId, Worker,
 };
@@ -53,12 +53,24 @@ impl Sent {
     }
 }
 
+/// Where a history that had ended goes on, since a worker that started later ran one of its actions.
+#[derive(Clone, Copy)]
+pub struct Rerun {
+    /// How many events the history had until then.
+    pub events: usize,
+    pub has_short_lease: bool,
+}
+
 pub struct Recorder {
     gate: Arc<Gate>,
     pub histories: Vec<History>,
     /// Those that are being played. What the grader does to the gate goes into each.
     open: Range<usize>,
     pub sent: HashMap<StepId, Sent>,
+    /// By history.
+    pub reruns: BTreeMap<usize, Rerun>,
+    /// The latest start of a worker: how many histories had ended by then, and whether its lease is short.
+    last_start: (usize, Worker, bool),
     ids: u64,
     prefix: String,
     /// For each key, its history and the steps that name it.
@@ -88,6 +100,8 @@ impl Recorder {
             histories: Vec::new(),
             open: 0..0,
             sent: HashMap::new(),
+            reruns: BTreeMap::new(),
+            last_start: (0, Worker::FIRST, false),
             ids: 0,
             prefix: letters(KEY_PREFIX),
             keys: HashMap::new(),
@@ -110,6 +124,10 @@ impl Recorder {
 
     pub fn close_histories(&mut self) {
         self.open.start = self.open.end;
+    }
+
+    pub(super) fn note_start(&mut self, worker: Worker, has_short_lease: bool) {
+        self.last_start = (self.open.start, worker, has_short_lease);
     }
 
     pub fn fresh_key(&mut self, history: usize) -> String {
@@ -263,7 +281,7 @@ impl Recorder {
             let words = (0..part.len()).filter_map(|at| part.get(at..at + KEY_LENGTH));
             let words = words
                 .filter(|word| word.starts_with(&self.prefix) && self.keys.contains_key(*word));
-            words.map(String::from).collect::<std::collections::BTreeSet<_>>()
+            words.map(String::from).collect::<BTreeSet<_>>()
         };
         received
             .parts()
@@ -327,6 +345,14 @@ impl Recorder {
             return caller.into_iter().zip([answer]).for_each(|(to, it)| drop(to.send(it)));
         }
         let (at, arguments) = (Timestamp::now(), Some(Value::Object(arguments(key, said))));
+        let (history, (ended, worker, has_short_lease)) = (self.sent[&id].history, self.last_start);
+        if history < ended && !self.reruns.contains_key(&history) {
+            self.reruns.insert(
+                history,
+                Rerun { events: self.histories[history].events.len(), has_short_lease },
+            );
+            self.record(id, Event::Restarted(worker));
+        }
         self.record(id, Event::Received(received.words()));
         self.record(id, Event::Arrived(Arrival { step: id, at, arguments, tokens: Vec::new() }));
         let sent = self.step(id);
@@ -334,7 +360,7 @@ impl Recorder {
         sent.effects.push((Instant::now(), received.clone()));
         sent.paused.push((caller.unwrap_or_else(|| tokio::sync::oneshot::channel().0), answer));
         if sent.step.pauses {
-            self.record(id, Event::Paused(id, ctrlrun_model::internal::protocol::Hook::Execute));
+            self.record(id, Event::Paused(id, Hook::Execute));
         } else {
             self.answer(id);
         }

@@ -62,6 +62,16 @@ impl StoreServer {
         })
     }
 
+    /// Whether it is a throwaway server that has work to do.
+    pub(super) fn is_working(&self) -> bool {
+        let throwaway = match self {
+            Self::Postgres(host) => host.throwaway.as_ref(),
+            Self::Redis(host) => host.throwaway.as_ref(),
+            Self::Sqlite | Self::None => None,
+        };
+        throwaway.is_some_and(|server| server.is_working())
+    }
+
     /// A text that may quote a store's URL, with the password taken out.
     pub fn redact(&self, text: &str) -> String {
         match self {

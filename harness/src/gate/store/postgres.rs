@@ -14,7 +14,7 @@ use crate::wire::{Proxy, Tap};
 
 pub struct Host {
     server: Arc<Server>,
-    throwaway: Option<Throwaway>,
+    pub(super) throwaway: Option<Throwaway>,
 }
 
 impl Host {

@@ -26,7 +26,7 @@ const MOST_KEYS: usize = 1_000_000;
 
 pub struct Host {
     url: Url,
-    throwaway: Option<Throwaway>,
+    pub(super) throwaway: Option<Throwaway>,
 }
 
 impl Host {

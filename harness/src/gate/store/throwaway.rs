@@ -86,6 +86,10 @@ impl Throwaway {
         Self::start(server, "--port", watched(folder)?, interrupted, answers)
     }
 
+    pub fn is_working(&self) -> bool {
+        self.process.is_working()
+    }
+
     fn start(
         mut server: Command,
         port_flag: &str,

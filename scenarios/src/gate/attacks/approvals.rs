@@ -137,6 +137,7 @@ fn late_yes(t: &mut Trial) -> Checked {
         let question = t.ask(&action, FIRST)?;
         let (slow, _) = t.start(approving(&question).under(plan))?;
         if !t.is_struck(slow)? {
+            t.sandbox.release(FIRST);
             return t.runs(presenting(&question)).map(|()| None);
         }
         let mut rivals = vec![slow];

@@ -5,7 +5,7 @@ use ctrlrun_model::internal::Worker;
 use ctrlrun_reports::internal::NO_FORCED_RACE;
 
 use super::races;
-use crate::gate::trial::{Flow, Trial};
+use crate::gate::trial::{Flow, LONG_WAIT, Trial};
 use crate::not_passed::{Checked, NotPassed};
 
 /// Up to here a cap is filled with the file's own amounts, even if one large call would do.
@@ -24,7 +24,7 @@ pub fn in_turn(t: &mut Trial) -> Checked {
     let amounts = [large; 4].into_iter().chain(std::iter::repeat_n(small, calls));
     for (amount, worker) in amounts.zip(WORKERS.into_iter().cycle()) {
         let action = Action { amount, ..t.action(flow) };
-        t.try_to_run(flow, &action, worker)?;
+        t.try_to_run(flow, &action, worker, LONG_WAIT)?;
     }
     Ok(())
 }
@@ -72,7 +72,7 @@ fn fill(t: &mut Trial, at_once: bool) -> Checked<Result<(), u64>> {
     t.empty_store()?;
     if at_once && cap > 3 * large && !t.habits.refuses_large_amounts {
         let action = Action { amount: cap - large - large / 2, ..t.action(flow) };
-        if t.try_to_run(flow, &action, Worker::FIRST)? {
+        if t.try_to_run(flow, &action, Worker::FIRST, LONG_WAIT)? {
             return Ok(Ok(()));
         }
         t.habits.refuses_large_amounts = true;
@@ -88,7 +88,7 @@ fn fill(t: &mut Trial, at_once: bool) -> Checked<Result<(), u64>> {
     while left >= 2 * large {
         let amount = if left == 2 * large { small } else { large };
         let action = Action { amount, ..t.action(flow) };
-        if !t.try_to_run(flow, &action, workers.next().unwrap_or(Worker::FIRST))? {
+        if !t.try_to_run(flow, &action, workers.next().unwrap_or(Worker::FIRST), LONG_WAIT)? {
             if left == cap {
                 return Err(NotPassed::error(
                     "on an empty store, the first call never reached the remote",

@@ -10,6 +10,7 @@ use ctrlrun_harness::internal::gate::{Gate, Placeholder, StoreKind};
 use ctrlrun_reports::GuaranteeId::{self, G1, G2, G3, G4, G5, G22};
 
 use super::trial::Trial;
+use super::verdict::Checks;
 use crate::not_passed::Checked;
 
 /// One scenario that a gate is graded on.
@@ -78,6 +79,11 @@ impl Attack {
             };
             (!is_met).then_some(lack)
         })
+    }
+
+    /// G1's steps replay a yes too, and a second effect of what was approved is G2's finding.
+    pub(super) fn checks(&self) -> Checks {
+        if self.guarantee == G1 { Checks::Of(G1) } else { Checks::All }
     }
 
     /// Whether all that it does is to force races.

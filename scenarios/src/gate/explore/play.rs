@@ -149,7 +149,10 @@ impl Scene {
             t.sandbox.release(worker);
         }
         if step.verb == Verb::Ask {
-            self.questions.insert((step.key, step.amount), t.sandbox.question(id));
+            // With an earlier question's ticket, the gate may still be showing that one.
+            let earlier = self.questions.get(&(step.key, 3 - step.amount)).cloned().flatten();
+            let is_new = |it: &Question| earlier.is_none_or(|earlier| earlier.ticket != it.ticket);
+            self.questions.insert((step.key, step.amount), t.sandbox.question(id).filter(is_new));
         }
         Ok(())
     }

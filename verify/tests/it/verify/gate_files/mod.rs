@@ -39,7 +39,7 @@ const CAP: u64 = 60_000;
 fn gate_file(store: &str, design: &str, steps: &str) -> String {
     let python = if store == "sqlite" { "python3".into() } else { peer_python() };
     let app = format!("'{}' '{}'", python.display(), fixture("gates/service/app.py").display());
-    let cap = if steps.contains("cap:") { CAP } else { 0 };
+    let cap = steps.split_once("cap: ").map_or("0", |(_, cap)| cap.trim());
     let lease = if design.contains("lock_expires") { "{lease}" } else { "0" };
     let start = if steps.contains("stdio") { "stdio" } else { "serve {port}" };
     let start =

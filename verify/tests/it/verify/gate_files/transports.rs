@@ -1,6 +1,6 @@
 //! Steps as MCP calls and as commands.
 
-use super::service;
+use super::{CALL, gate_file, grading, service};
 
 const TOOLS: &str = r#"
 call: { tool: refund, arguments: { id: "{key}", amount: "{amount}" } }
@@ -34,6 +34,12 @@ fn an_elicited_yes_can_be_replayed_and_changed() {
             service("sqlite", fault, &format!("mcp: /mcp{TOOLS}")).args(&["--only", id]).report();
         assert_eq!(report.scenarios("fail"), [id]);
     }
+}
+
+#[test]
+fn a_worker_may_send_its_output_elsewhere() {
+    let text = gate_file("sqlite", "", CALL).replace("{port}", "{port} >{dir}/log 2>&1");
+    grading(&text).args(&["--only", "G3/repeat"]).report().assert_exit(0);
 }
 
 #[test]

@@ -141,6 +141,30 @@ fn a_gate_that_acts_after_it_has_answered_is_judged_on_what_it_then_does() {
 }
 
 #[test]
+fn what_a_gate_runs_again_when_it_starts_fails_the_crash_alone() {
+    let only = ["--only", "G5/crash,G5/no-resend,G5/lost-reply,G5/store-down,G22/cap"];
+    let report =
+        service("sqlite", "finishes_at_start", &format!("{CALL}cap: 9000000")).args(&only).report();
+    assert_eq!(report.scenarios("fail"), ["G5/crash"]);
+}
+
+#[test]
+fn a_race_is_forced_on_a_write_ahead_log_too() {
+    let report = service("sqlite", "checks_then_writes", CALL)
+        .env("WAL", "1")
+        .args(&["--only", "G4/race"])
+        .report();
+    assert_eq!(report.scenarios("fail"), ["G4/race"]);
+}
+
+#[test]
+fn a_yes_that_pays_what_it_approved_twice_does_not_fail_its_binding() {
+    let report = service("sqlite", "never_spends", APPROVAL).args(&["--only", "G1"]).report();
+    let found = (report.scenarios("pass"), report.scenarios("fail"));
+    assert_eq!(found, (vec!["G1/approval-binds"], vec!["G2/safety/once-per-approval"]));
+}
+
+#[test]
 fn another_amount_at_the_remote_fails_whatever_is_selected() {
     let report = service("sqlite", "adds_a_fee", CALL).args(&["--only", "G1"]).report();
     assert_eq!(report.scenarios("fail"), ["G1/safety/arguments"]);
