@@ -17,6 +17,7 @@ use ctrlrun_kernel::{
     turn::TurnGate,
 };
 use ctrlrun_model::internal::protocol::{HookCall, Request, parse_reply};
+use ctrlrun_scenarios::gate::{GateFile, GateScript};
 use ctrlrun_scenarios::{lint, solver};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -136,6 +137,14 @@ pub fn protocol_line(input: &[u8]) {
     if let Ok(request) = serde_json::from_slice::<Request>(input) {
         assert!(serde_json::to_string(&request).is_ok());
     }
+}
+
+/// A gate file or a gate's script is read, or refused with an error that can be shown.
+pub fn gate_file(input: &[u8]) {
+    let source = yaml::Source::new("gate.yaml", &String::from_utf8_lossy(input));
+    let script = GateScript::parse(&source, "gate.yaml".as_ref()).err();
+    let errors = script.into_iter().chain(GateFile::parse(source, "gate.yaml".as_ref()).err());
+    errors.for_each(|error| assert!(error.to_string().contains("gate.yaml")));
 }
 
 /// The proxy passes on exactly the frames that it reads, whatever it makes of them.

@@ -63,5 +63,6 @@ smoke!(
     turn_ledger,
     protocol_line,
     postgres_frames,
-    redis_commands
+    redis_commands,
+    gate_file
 );

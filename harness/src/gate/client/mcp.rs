@@ -55,7 +55,10 @@ struct Exchange {
 }
 
 /// The requests whose messages may come on a stream that all share. None once that has ended.
-struct Awaited(Mutex<Option<Vec<(Value, UnboundedSender<Value>)>>>);
+struct Awaited(Mutex<Option<Vec<Addressee>>>);
+
+/// A request's id, and where its messages go.
+type Addressee = (Value, UnboundedSender<Value>);
 
 impl Awaited {
     /// A server's own request is taken to be about the latest of ours.

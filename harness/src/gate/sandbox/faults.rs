@@ -24,10 +24,9 @@ impl GateSandbox<'_> {
         point
     }
 
-    fn unmark_held(&mut self, worker: Worker) {
+    pub(super) fn unmark_held(&mut self, worker: Worker) {
         self.messages.try_iter().for_each(|message| self.recorder.take_in(message));
-        let held = self.recorder.sent.values_mut().filter(|it| it.step.worker == worker);
-        held.for_each(|sent| sent.is_held = false);
+        self.recorder.each_recent(worker, |sent| sent.is_held = false);
     }
 
     /// SIGKILL, wherever the worker is. Says where its plan had struck.
@@ -39,15 +38,6 @@ impl GateSandbox<'_> {
         self.recorder.abandon(worker);
         self.unmark_held(worker);
         point
-    }
-
-    /// Gives a worker a new process, as a supervisor would.
-    pub fn restart(&mut self, worker: Worker) -> Result {
-        self.workers[worker.0].kill();
-        self.recorder.abandon(worker);
-        self.unmark_held(worker);
-        self.recorder.record_in_open(&Event::Restarted(worker));
-        self.start_worker(worker)
     }
 
     /// Takes the store away from every worker, or gives it back. Says false if it cannot be taken,

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use ctrlrun_model::internal::protocol::{Request, parse_reply};
@@ -36,6 +37,23 @@ fn the_guarantees_page_is_in_step_with_the_catalogue() {
             writeln!(wanted, "| `{}` | {} |", rule.id(), rule.claim()).unwrap();
         }
     }
+    assert_in_step(&path, &page, &wanted);
+}
+
+#[test]
+fn the_gates_page_is_in_step_with_the_catalogue() {
+    const START: &str = "<!-- The table is generated from the catalogue. -->\n";
+    let path = in_repository("docs/gates.md");
+    let page = fs::read_to_string(&path).unwrap();
+    let (before, after) = (page.split_once(START).unwrap().0, page.find("<!-- End of").unwrap());
+    let rows = ctrlrun_scenarios::gate::ATTACKS
+        .iter()
+        .map(|it| format!("| `{}` | {} |\n", it.id, it.claim));
+    let table = format!("\n| Scenario | Claim |\n|---|---|\n{}\n", rows.collect::<String>());
+    assert_in_step(&path, &page, &format!("{before}{START}{table}{}", &page[after..]));
+}
+
+fn assert_in_step(path: &Path, page: &str, wanted: &str) {
     if std::env::var_os("CTRLRUN_BLESS").is_some() {
         return fs::write(path, wanted).unwrap();
     }
@@ -55,6 +73,32 @@ fn the_readme_shows_what_its_first_command_prints() {
     for line in shown.lines().filter(|line| *line != "...") {
         assert!(printed.lines().any(|it| it == line), "not printed: {line}\n{printed}");
     }
+}
+
+#[test]
+fn the_readme_shows_what_the_broken_example_gets_and_the_mended_one_passes() {
+    let readme = fs::read_to_string(in_repository("README.md")).unwrap();
+    let graded = |name| verify(&["--gate"]).arg(in_repository("gates/stdlib").join(name)).output();
+    assert!(
+        readme.contains(&fs::read_to_string(in_repository("gates/stdlib/broken.yaml")).unwrap())
+    );
+    // Each run has keys of its own.
+    let without_keys = |line: &str| {
+        let words = line.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
+        words
+            .filter(|it| it.len() != 12 || it.contains(['a', 'e', 'i', 'o', 'u']))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let printed = String::from_utf8(graded("broken.yaml").stdout).unwrap();
+    let shown = readme.split("```text\n").nth(2).unwrap().split("```").next().unwrap();
+    for line in shown.lines().filter(|line| *line != "...").map(without_keys) {
+        assert!(
+            printed.lines().any(|it| without_keys(it) == line),
+            "not printed: {line}\n{printed}"
+        );
+    }
+    assert!(graded("mended.yaml").status.success());
 }
 
 #[test]

@@ -1,28 +1,25 @@
-//! One of a gate's workers: its process, its way to the store, and how a request gets to it.
+//! One of a gate's workers: its process, and its way to the store.
 
-use std::io::Read;
+mod requests;
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::process::Command;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
-use ctrlrun_model::internal::{StepId, Worker};
+use ctrlrun_model::internal::Worker;
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use super::client::http::{Failure, Outgoing};
-use super::client::mcp::{Client, Headers};
-use super::client::{MAX_REPLY, Response, shown};
+use super::client::mcp::Client;
 use super::store::Store;
 use super::template::Values;
-use super::{Body, Gate, Mailbox, Mcp, Message, Placeholder, Request, StoreKind, Template};
+use super::{Gate, Mailbox, Mcp, Message, Placeholder, Template};
 use crate::cleanup::Watchdog;
 use crate::error::{Error, Result};
 use crate::port::Port;
 use crate::process::Process;
-use crate::wire::{Plan, Point, Proxy, Tap, Tracer};
+use crate::wire::{Point, Proxy, Tap, Tracer};
 
 /// With one of these, a Postgres client would go round the wire, or insist on TLS with it.
 const BYPASSES: [&str; 5] =
@@ -191,132 +188,6 @@ impl GateWorker {
     /// The worker's values, with those of a step.
     pub fn values(&self) -> Values {
         self.values.clone()
-    }
-
-    /// Sends a request without waiting, and says it in words. `question` is what an elicitation answers.
-    pub fn send(
-        &mut self,
-        id: StepId,
-        (request, values): (&Request, &Values),
-        question: Option<&Value>,
-        plan: Option<Plan>,
-    ) -> Result<String> {
-        let filled = |pairs: &[(String, Template)]| -> Headers {
-            pairs.iter().map(|(name, value)| (name.clone(), value.text(values))).collect()
-        };
-        if let Request::Run(command) = request {
-            self.run(id, command, values, plan)?;
-            return Ok(format!("runs {}", shown(&command.text(values).into())));
-        }
-        self.arm(plan)?;
-        let running =
-            self.running.as_ref().ok_or_else(|| Error::failed("the worker is not running"))?;
-        let tool = match (request, &self.gate.approval) {
-            (Request::Elicit { .. }, Some(approval)) => &approval.ask,
-            _ => request,
-        };
-        match (tool, running.mcp.clone()) {
-            (Request::Http { method, path, headers, body }, _) => {
-                let (kind, text) = match body {
-                    Body::None => (None, String::new()),
-                    Body::Json(json) => (Some("application/json"), json.fill(values).to_string()),
-                    Body::Form(fields) => {
-                        let mut form = url::form_urlencoded::Serializer::new(String::new());
-                        (
-                            Some("application/x-www-form-urlencoded"),
-                            form.extend_pairs(filled(fields)).finish(),
-                        )
-                    }
-                };
-                let (method, path) = (method.clone(), path.path(values));
-                let words = format!(
-                    "gets {method} {} {}",
-                    shown(&path.as_str().into()),
-                    shown(&text.as_str().into())
-                );
-                let length =
-                    (method != "GET").then(|| ("content-length".into(), text.len().to_string()));
-                let kind = kind.map(|kind| ("content-type".into(), kind.into()));
-                let headers = kind.into_iter().chain(filled(headers)).chain(length).collect();
-                let outgoing =
-                    Outgoing { address: running.address, method, path, headers, body: text.into() };
-                self.await_response(id, outgoing.send());
-                Ok(words.trim_end().into())
-            }
-            (Request::Tool { name, arguments, headers }, Some(client)) => {
-                let (arguments, headers) = (arguments.fill(values), filled(headers));
-                let words = format!("{name} {}", shown(&arguments));
-                let call = json!({"name": name, "arguments": arguments});
-                let Request::Elicit { answer, content } = request else {
-                    self.await_response(id, async move { client.call(call, &headers).await });
-                    return Ok(format!("gets a call of {words}"));
-                };
-                let asked = (call, question.cloned().unwrap_or_default());
-                let said = (*answer, content.as_ref().map(|content| content.fill(values)));
-                self.await_response(id, async move { client.answer(asked, said, &headers).await });
-                Ok(format!("gets `{}` for {words}", answer.name()))
-            }
-            _ => Err(Error::failed("the step needs `mcp`")),
-        }
-    }
-
-    fn await_response(
-        &self,
-        id: StepId,
-        response: impl Future<Output = std::result::Result<Response, Failure>> + Send + 'static,
-    ) {
-        let mailbox = self.mailbox.clone();
-        self.runtime.spawn(async move {
-            let _ =
-                mailbox.send(Message::Response(id, response.await.map_err(|why| why.to_string())));
-        });
-    }
-
-    fn arm(&mut self, plan: Option<Plan>) -> Result {
-        let Some(plan) = plan else { return Ok(()) };
-        self.release();
-        self.tap.arm(plan);
-        if self.gate.store == StoreKind::Sqlite {
-            let processes = self.processes().flat_map(Process::tree).collect();
-            self.tracer = Some(Tracer::attach(processes, Arc::clone(&self.tap))?);
-        }
-        Ok(())
-    }
-
-    /// The shell waits for its stdin to close, so that it can be traced from the start. It prints the
-    /// exit code itself, since waiting for a process would take its stops from the tracer.
-    fn run(
-        &mut self,
-        id: StepId,
-        command: &Template,
-        values: &Values,
-        plan: Option<Plan>,
-    ) -> Result {
-        if self.tracer.is_none() {
-            self.commands.retain_mut(|command| !command.has_ended());
-        }
-        let around = |script: &str| format!("read _; ({script}\n); printf '\\n%s' $?");
-        let (process, stdin, stdout) =
-            Process::spawn(&mut self.shell(command, values, around)).map_err(cannot_run)?;
-        let (mailbox, stderr) = (self.mailbox.clone(), process.stderr());
-        self.commands.push(process);
-        self.arm(plan)?;
-        drop(stdin);
-        thread::Builder::new().spawn(move || {
-            let mut said = Vec::new();
-            let _ = stdout.take(MAX_REPLY as u64).read_to_end(&mut said);
-            let (output, code) =
-                said.split_at(said.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
-            let code =
-                str::from_utf8(code).ok().map(str::trim).filter(|it| it.parse::<u8>().is_ok());
-            let response =
-                code.map(|code| Response::of_command(code, output, &stderr.last_lines()));
-            mailbox.send(Message::Response(
-                id,
-                response.ok_or_else(|| "the command was cut short".into()),
-            ))
-        })?;
-        Ok(())
     }
 }
 

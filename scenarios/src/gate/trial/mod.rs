@@ -3,14 +3,18 @@
 //! A scenario only makes things happen. The safety checks judge its histories afterwards, so all
 //! that it expects is its control: that what should run first does.
 
+mod faults;
+mod flows;
+
 use std::ops::Range;
 use std::time::Duration;
 
 use ctrlrun_harness::internal::gate::{
-    Act, Action, Approval, Gate, GateSandbox, Move, Question, Rest, Sent, StoreKind, WORKERS,
+    Action, Approval, Gate, GateSandbox, Move, Rest, Sent, StoreKind,
 };
-use ctrlrun_harness::internal::{Aim, Plan, Point};
-use ctrlrun_model::internal::{Fault, Mishap, Origin, StepId, Worker};
+use ctrlrun_model::internal::{Mishap, Origin, StepId, Worker};
+
+pub use flows::{approving, denying, presenting};
 
 use super::verdict::{Checks, first_violation};
 use crate::not_passed::{Checked, NotPassed};
@@ -21,8 +25,6 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(300);
 pub const LONG_WAIT: Duration = Duration::from_millis(1500);
 /// How long workers are idle before a call is taken to have made its last statement.
 pub const QUIET: Duration = Duration::from_millis(20);
-/// More than any call makes, so a gate that talks for ever does not keep the run from ending.
-const MOST_POINTS: usize = 200;
 /// A pool may hand out each of its broken connections once.
 const MOST_HEALING_CALLS: usize = 12;
 
@@ -267,158 +269,11 @@ impl<'a> Trial<'a> {
         [other(step.worker), step.worker].into_iter().try_for_each(|it| self.tries(step.on(it)))
     }
 
-    /// Notes a fault after which the action never ran.
-    pub fn note_if_never_ran(&mut self, action: &Action) {
-        if self.sandbox.recorder.effects_under(&action.key) == 0 {
-            self.note("after some faults the action never ran, even when retried; that is safe, and needs a person");
-        }
-    }
-
-    /// Asks for an approval, which the gate may refuse to do.
-    pub fn try_ask(&mut self, action: &Action, worker: Worker) -> Checked<Option<Question>> {
-        let id = self.attempt(Move::new(Act::Ask, action).on(worker))?;
-        Ok(self.sandbox.question(id))
-    }
-
-    pub fn ask(&mut self, action: &Action, worker: Worker) -> Checked<Question> {
-        let (id, _) = self.start(Move::new(Act::Ask, action).on(worker))?;
-        self.sandbox.question(id).ok_or_else(|| self.stuck(id, "`ask` gave no ticket"))
-    }
-
-    /// Says yes, if that does not run the action, and gives the step that does.
-    pub fn grant(&mut self, question: &Question) -> Checked<Move> {
-        let yes = approving(question);
-        if self.approval()?.present.is_none() {
-            return Ok(yes);
-        }
-        self.tries(yes).map(|()| presenting(question))
-    }
-
-    /// Does all that comes before the step that runs an action, and gives that step.
-    pub fn prepare(&mut self, flow: Flow, action: &Action, worker: Worker) -> Checked<Move> {
-        if flow == Flow::Call {
-            return Ok(Move::new(Act::Call, action).on(worker));
-        }
-        let question = self.ask(action, worker)?;
-        if self.approval()?.present.is_none() {
-            return Ok(approving(&question));
-        }
-        self.start(approving(&question)).map(|_| presenting(&question))
-    }
-
-    /// The same for a fresh action.
-    pub fn fresh(&mut self, flow: Flow, worker: Worker) -> Checked<Move> {
-        let action = self.action(flow);
-        self.prepare(flow, &action, worker)
-    }
-
-    /// Gets a worker whose connections were cut to run something again. A retry that failed for a
-    /// broken connection alone would prove nothing.
-    pub fn heal(&mut self, worker: Worker) -> Checked {
-        let (flow, history) = (Flow::main(self.gate()), self.history);
-        let mut is_well = false;
-        for _ in 0..MOST_HEALING_CALLS {
-            self.beside();
-            let action = self.action(flow);
-            is_well = self.try_to_run(flow, &action, worker, Duration::ZERO)?;
-            let recorder = &self.sandbox.recorder;
-            if is_well
-                || recorder.latest(worker).is_some_and(|id| recorder.sent[&id].response.is_none())
-            {
-                break;
-            }
-        }
-        self.history = history;
-        if !is_well {
-            self.sandbox.restart(worker)?;
-        }
-        Ok(())
-    }
-
-    pub fn heal_all(&mut self) -> Checked {
-        WORKERS.into_iter().try_for_each(|worker| self.heal(worker))
-    }
-
-    /// Part of a scenario that this machine cannot play leaves a note, since the rest was played.
-    pub fn unless_unsupported(&mut self, played: Checked, note: &str) -> Checked {
-        let Err(NotPassed::NotApplicable(why)) = played else { return played };
-        self.note(note);
-        self.note(why);
-        Ok(())
-    }
-
-    /// Has an action run if the gate lets it, and says whether it did. It may be idle for so long.
-    pub fn try_to_run(
-        &mut self,
-        flow: Flow,
-        action: &Action,
-        worker: Worker,
-        idle: Duration,
-    ) -> Checked<bool> {
-        let last = match flow {
-            Flow::Call => Some(Move::new(Act::Call, action).on(worker)),
-            Flow::Approval => {
-                self.try_ask(action, worker)?.map(|it| self.grant(&it)).transpose()?
-            }
-        };
-        if let Some(id) = last.map(|it| self.sandbox.send(it)).transpose()? {
-            self.rest(id, idle)?;
-        }
-        Ok(self.sandbox.recorder.effects_under(&action.key) > 0)
-    }
-
     pub fn has_store(&self) -> bool {
         self.gate().store != StoreKind::None
-    }
-
-    /// Plays `round` with the fault at each of a step's statements in turn. It says where its plan
-    /// struck, and the round in which that strikes nowhere is the last.
-    pub fn each_point(
-        &mut self,
-        (fault, aim): (Fault, Aim),
-        mut round: impl FnMut(&mut Self, &Plan) -> Checked<Option<Point>>,
-    ) -> Checked {
-        let mut plan = Plan::new(fault, aim);
-        while plan.tried.len() < MOST_POINTS {
-            self.round()?;
-            match round(self, &plan)? {
-                Some(point) => drop(plan.tried.insert(point)),
-                None if plan.tried.is_empty() && aim == Aim::Any => {
-                    return Err(NotPassed::error(
-                        "the step sent nothing to the store, so no fault could be put in its way\n\
-                         have the gate use `{store}`, or say `store: none`",
-                    ));
-                }
-                None => return Ok(()),
-            }
-        }
-        Err(NotPassed::error(format!(
-            "the step was still at the store after {MOST_POINTS} statements"
-        )))
-    }
-
-    /// Whether the plan of a step that rests has struck, or does so just after the step's reply.
-    pub fn is_struck(&mut self, id: StepId) -> Checked<bool> {
-        let worker = self.sandbox.recorder.sent[&id].step.worker;
-        if !self.sandbox.has_hit(worker) {
-            self.sandbox.until_quiet(QUIET)?;
-        }
-        Ok(self.sandbox.has_hit(worker))
     }
 }
 
 pub fn other(worker: Worker) -> Worker {
     if worker == Worker::FIRST { Worker::SECOND } else { Worker::FIRST }
-}
-
-pub fn approving(question: &Question) -> Move {
-    Move::new(Act::Approve(question.clone()), &question.shown).on(question.worker)
-}
-
-pub fn denying(question: &Question) -> Move {
-    Move::new(Act::Deny(question.clone()), &question.shown).on(question.worker)
-}
-
-pub fn presenting(question: &Question) -> Move {
-    Move::new(Act::Present(question.clone()), &question.shown).on(question.worker)
 }
