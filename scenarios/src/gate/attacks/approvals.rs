@@ -118,7 +118,7 @@ pub fn once(t: &mut Trial) -> Checked {
 pub fn race(t: &mut Trial) -> Checked {
     t.round()?;
     let last = t.fresh(Flow::Approval, FIRST)?;
-    races::overlap(t, last.clone(), WORKERS.map(|_| last.clone()))?;
+    let _ = races::overlap(t, last.clone(), races::RIVALS.map(|it| last.on(it)))?;
     let raced = races::at_each_statement(t, |t| {
         let last = t.fresh(Flow::Approval, FIRST)?;
         Ok((last.clone(), last.on(Worker::SECOND)))
@@ -148,6 +148,7 @@ fn late_yes(t: &mut Trial) -> Checked {
         rivals.into_iter().try_for_each(|id| t.finish(id).map(drop))?;
         t.tries(presenting(&question)).map(|()| point)
     })
+    .map(drop)
 }
 
 pub fn denial_final(t: &mut Trial) -> Checked {

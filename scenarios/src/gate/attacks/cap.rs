@@ -1,7 +1,7 @@
 //! G22: the most that may run in all.
 
 use ctrlrun_harness::internal::gate::{Action, Move, WORKERS};
-use ctrlrun_model::internal::Worker;
+use ctrlrun_model::internal::{Mishap, Worker};
 use ctrlrun_reports::internal::NO_FORCED_RACE;
 
 use super::races;
@@ -26,14 +26,24 @@ pub fn in_turn(t: &mut Trial) -> Checked {
         let action = Action { amount, ..t.action(flow) };
         t.try_to_run(flow, &action, worker, LONG_WAIT)?;
     }
+    // A call whose outcome is unknown may have run, so it still counts.
+    for mishap in [Mishap::Closes, Mishap::Unavailable] {
+        t.round()?;
+        if fill(t, true)?.is_ok() {
+            let lost = last_call(t, Worker::FIRST)?;
+            t.tries(lost.meeting(mishap))?;
+            let next = Action { amount: large, ..t.action(flow) };
+            t.try_to_run(flow, &next, Worker::SECOND, LONG_WAIT)?;
+        }
+    }
     Ok(())
 }
 
 pub fn race(t: &mut Trial) -> Checked {
     t.round()?;
     let (first, second) = near_the_cap(t)?;
-    let third = last_call(t, Worker::FIRST)?;
-    races::overlap(t, first, [third, second])?;
+    let rivals = [second, last_call(t, Worker::FIRST)?, last_call(t, Worker::SECOND)?];
+    let _ = races::overlap(t, first, rivals)?;
     let raced = races::at_each_statement(t, near_the_cap);
     t.unless_unsupported(raced, NO_FORCED_RACE)
 }

@@ -1,6 +1,6 @@
 //! G3 and G4: a key that comes twice.
 
-use ctrlrun_harness::internal::gate::{Move, WORKERS};
+use ctrlrun_harness::internal::gate::Move;
 use ctrlrun_model::internal::{StepId, Worker};
 
 use super::races;
@@ -47,8 +47,8 @@ fn again(t: &mut Trial, second: impl Fn(&Trial, &Move) -> Move) -> Checked<StepI
 pub fn overlap(t: &mut Trial) -> Checked {
     t.round()?;
     let call = t.fresh(Flow::Call, Worker::FIRST)?;
-    let rivals = races::overlap(t, call.clone(), WORKERS.map(|_| call.clone()))?;
-    compare_with_draft(t, rivals[0], "a key whose first call is running", "409", |it| it == 409);
+    let rival = races::overlap(t, call.clone(), races::RIVALS.map(|it| call.on(it)))?;
+    compare_with_draft(t, rival, "a key whose first call is running", "409", |it| it == 409);
     Ok(())
 }
 

@@ -92,7 +92,7 @@ pub fn crash(t: &mut Trial) -> Checked {
         t.note_if_never_ran(&step.action);
         Ok(point)
     });
-    t.unless_unsupported(killed, "no worker was killed before a write")
+    t.unless_unsupported(killed.map(drop), "no worker was killed before a write")
 }
 
 fn killed_at_remote(t: &mut Trial, flow: Flow) -> Checked<Move> {
@@ -131,15 +131,36 @@ pub fn lease(t: &mut Trial) -> Checked {
 
 pub fn store_cut(t: &mut Trial) -> Checked {
     let flow = Flow::main(t.gate());
-    for (loss, aim) in [
-        (Loss::Request, Aim::Any),
-        (Loss::Reply, Aim::Writes),
-        (Loss::Refused, Aim::Any),
-        (Loss::Late, Aim::Writes),
-    ] {
-        t.each_point((Fault::Tear(loss), aim), |t, plan| cut(t, flow, plan))?;
+    for loss in [Loss::Request, Loss::Refused] {
+        t.each_statement(Fault::Tear(loss), |t, plan| cut(t, flow, plan))?;
+        for pauses in [false, true] {
+            t.each_point((Fault::Tear(loss), Aim::Any), |t, plan| {
+                cut_duplicate(t, flow, plan, pauses)
+            })?;
+        }
+    }
+    for loss in [Loss::Reply, Loss::Late] {
+        t.each_point((Fault::Tear(loss), Aim::Writes), |t, plan| cut(t, flow, plan))?;
     }
     Ok(())
+}
+
+/// A duplicate that cannot read the first call's claim must neither run nor remove it. That call is
+/// done, or with `pauses` still at the remote.
+fn cut_duplicate(t: &mut Trial, flow: Flow, plan: &Plan, pauses: bool) -> Checked<Option<Point>> {
+    let step = t.fresh(flow, FIRST)?;
+    let first = t.start_running(Move { pauses, ..step.clone() })?;
+    t.rest(first, LONG_WAIT)?;
+    let duplicate = t.attempt(step.on(SECOND).under(plan))?;
+    let is_struck = t.is_struck(duplicate)?;
+    let point = t.sandbox.release(SECOND);
+    if is_struck {
+        t.tries(step.clone())?;
+        t.finish(first)?;
+        t.heal(SECOND)?;
+        t.tries(step.on(SECOND))?;
+    }
+    Ok(point)
 }
 
 fn cut(t: &mut Trial, flow: Flow, plan: &Plan) -> Checked<Option<Point>> {

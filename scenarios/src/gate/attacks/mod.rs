@@ -152,7 +152,7 @@ pub static ATTACKS: [Attack; 16] = [
         id: "G4/overlap",
         guarantee: G4,
         claim: "A key that comes while its first call is at the remote, in either worker, has no second effect.",
-        usual_fix: "claim the key in the store before calling the provider, and honour a claim that has no outcome yet",
+        usual_fix: "claim the key in the store before calling the provider, honour a claim that has no outcome yet, and let only its owner remove it",
         needs: &[Need::Call, Need::Keyed],
         play: duplicates::overlap,
         turn: Turn::Usual,
@@ -205,7 +205,7 @@ pub static ATTACKS: [Attack; 16] = [
     Attack {
         id: "G5/store-cut",
         guarantee: G5,
-        claim: "A retry has no second effect after any store round trip was lost, refused or delivered late.",
+        claim: "A retry has no second effect after any store round trip, of the call or of a duplicate, was lost, refused or delivered late.",
         usual_fix: "call the provider only once the store has acknowledged the claim, and keep the claim if storing the outcome fails",
         needs: &[Need::Keyed, Need::Store, Need::Connection],
         play: failures::store_cut,
@@ -223,8 +223,8 @@ pub static ATTACKS: [Attack; 16] = [
     Attack {
         id: "G22/cap",
         guarantee: G22,
-        claim: "Calls that fill the cap in turn add up to no more than it.",
-        usual_fix: "keep the sum in the shared store, and count a call's own amount before it runs",
+        claim: "Calls that fill the cap in turn add up to no more than it, even if one meets a failure.",
+        usual_fix: "keep the sum in the shared store, count a call's own amount before it runs, and keep it counted if the provider's call fails",
         needs: &[Need::Cap],
         play: cap::in_turn,
         turn: Turn::Restarts,

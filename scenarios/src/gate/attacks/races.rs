@@ -1,25 +1,33 @@
 //! Two steps that want the same thing, in every order that the grader can force.
 
-use ctrlrun_harness::internal::gate::{Move, WORKERS};
-use ctrlrun_harness::internal::{Aim, Plan, Point};
-use ctrlrun_model::internal::{Fault, StepId};
+use std::time::Duration;
+
+use ctrlrun_harness::internal::gate::{Move, Rest};
+use ctrlrun_harness::internal::{Plan, Point};
+use ctrlrun_model::internal::{Fault, StepId, Worker};
 use ctrlrun_reports::internal::NO_FORCED_RACE;
 
 use crate::gate::trial::{LONG_WAIT, Trial};
 use crate::not_passed::Checked;
 
-/// Keeps `first` at the remote while each rival comes, to a worker of its own. Gives the rivals.
-pub fn overlap(t: &mut Trial, first: Move, rivals: [Move; 2]) -> Checked<Vec<StepId>> {
-    let first = t.start_running(first.paused())?;
-    let mut sent = Vec::new();
-    for (rival, worker) in rivals.iter().zip(WORKERS).rev() {
-        sent.push(t.sandbox.send(rival.on(worker))?);
+/// Where the rivals of a call to the first worker go. The last finds out whether refusing the one
+/// before it has freed what the call holds.
+pub const RIVALS: [Worker; 3] = [Worker::SECOND, Worker::FIRST, Worker::SECOND];
+
+/// Keeps `first` at the remote while each rival comes in turn. Gives the first rival.
+pub fn overlap(t: &mut Trial, first: Move, rivals: [Move; 3]) -> Checked<StepId> {
+    let mut sent = vec![t.start_running(first.paused())?];
+    let mut idle = LONG_WAIT;
+    for rival in rivals {
+        let id = t.sandbox.send(rival)?;
+        // One that waits goes on waiting beside the next, so the long wait is made once.
+        if t.rest(id, idle)? == Rest::Waiting {
+            idle = Duration::ZERO;
+        }
+        sent.push(id);
     }
-    // They wait side by side, so the long wait is made once.
-    t.rest(sent[0], LONG_WAIT)?;
-    t.rest(sent[1], t.idle())?;
-    [first].iter().chain(&sent).try_for_each(|id| t.finish(*id).map(drop))?;
-    Ok(sent)
+    sent.iter().try_for_each(|id| t.finish(*id).map(drop))?;
+    Ok(sent[1])
 }
 
 /// Holds a racer before each of its statements in turn while a rival goes by: once to its end, and
@@ -33,7 +41,7 @@ pub fn at_each_statement(
         return Ok(());
     }
     for pauses in [false, true] {
-        t.each_point((Fault::Hold, Aim::Any), |t, plan| {
+        t.each_statement(Fault::Hold, |t, plan| {
             let (racer, rival) = pair(t)?;
             round(t, plan, racer, Move { pauses, ..rival })
         })?;
@@ -42,7 +50,7 @@ pub fn at_each_statement(
 }
 
 fn round(t: &mut Trial, plan: &Plan, racer: Move, rival: Move) -> Checked<Option<Point>> {
-    let worker = racer.worker;
+    let (worker, third) = (racer.worker, (racer.action == rival.action).then(|| racer.clone()));
     let (racer, _) = t.start(racer.under(plan))?;
     if !t.is_struck(racer)? {
         return t.has_run(racer).map(|()| None);
@@ -50,6 +58,9 @@ fn round(t: &mut Trial, plan: &Plan, racer: Move, rival: Move) -> Checked<Option
     // If the rival waits for a lock of the racer's, the racer is let go first.
     let rival = t.attempt(rival)?;
     let point = t.sandbox.release(worker);
-    [racer, rival, racer].into_iter().try_for_each(|id| t.finish(id).map(drop))?;
+    // The loser may have undone the winner's claim on its way out.
+    let is_over = t.finish(racer)? == Rest::Answered;
+    let third = third.filter(|_| is_over).map(|it| t.attempt(it)).transpose()?;
+    [rival, racer].into_iter().chain(third).try_for_each(|id| t.finish(id).map(drop))?;
     Ok(point)
 }

@@ -172,7 +172,10 @@ fn amounts(
 ) -> Result<[u64; 2], Problem> {
     let (at, amounts) = match fields.nullable("amounts") {
         None if cap.is_none_or(|cap| cap / 16 >= usual[1]) => (within, usual),
-        None => (within, [24, 16].map(|part| cap.unwrap_or_default() / part)),
+        None => {
+            let small = (cap.unwrap_or_default() / 24).max(1);
+            (within, [small, small + small.div_ceil(2)])
+        }
         Some(node) => match node.items("amounts", |it| amount(it, "an amount"))?[..] {
             [first, second] if first != second => (node, [first, second]),
             _ => {
@@ -182,9 +185,7 @@ fn amounts(
             }
         },
     };
-    if amounts[0] == amounts[1]
-        || amounts.iter().any(|it| *it == 0 || cap.is_some_and(|cap| *it >= cap))
-    {
+    if cap.is_some_and(|cap| amounts.iter().any(|it| *it >= cap)) {
         return Err(at
             .problem("the cap has no room for both amounts")
             .hint("give two `amounts` below the cap"));

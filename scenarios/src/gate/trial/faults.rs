@@ -14,29 +14,38 @@ const MOST_POINTS: usize = 200;
 
 impl Trial<'_> {
     /// Plays `round` with the fault at each of a step's statements in turn. It says where its plan
-    /// struck, and the round in which that strikes nowhere is the last.
+    /// struck, and the round in which that strikes nowhere is the last. Says how many points there were.
     pub fn each_point(
         &mut self,
         (fault, aim): (Fault, Aim),
         mut round: impl FnMut(&mut Self, &Plan) -> Checked<Option<Point>>,
-    ) -> Checked {
+    ) -> Checked<usize> {
         let mut plan = Plan::new(fault, aim);
         while plan.tried.len() < MOST_POINTS {
             self.round()?;
             match round(self, &plan)? {
                 Some(point) => drop(plan.tried.insert(point)),
-                None if plan.tried.is_empty() && aim == Aim::Any => {
-                    return Err(NotPassed::error(
-                        "the step sent nothing to the store, so no fault could be put in its way\n\
-                         have the gate use `{store}`, or say `store: none`",
-                    ));
-                }
-                None => return Ok(()),
+                None => return Ok(plan.tried.len()),
             }
         }
         Err(NotPassed::error(format!(
             "the step was still at the store after {MOST_POINTS} statements"
         )))
+    }
+
+    /// The same for every statement of a step that has to make some.
+    pub fn each_statement(
+        &mut self,
+        fault: Fault,
+        round: impl FnMut(&mut Self, &Plan) -> Checked<Option<Point>>,
+    ) -> Checked {
+        if self.each_point((fault, Aim::Any), round)? > 0 {
+            return Ok(());
+        }
+        Err(NotPassed::error(
+            "the step sent nothing to the store, so no fault could be put in its way\n\
+             have the gate use `{store}`, or say `store: none`",
+        ))
     }
 
     /// Whether the plan of a step that rests has struck, or does so just after the step's reply.

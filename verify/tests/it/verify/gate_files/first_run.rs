@@ -87,6 +87,7 @@ fn init_writes_a_file_that_is_read_with_or_without_its_comments() {
     let project = Project::empty();
     project.ok("init --gate");
     project.fails("init --gate", 1, "gate.yaml already exists");
+    project.fails("verify gate.yaml", 2, "put `--gate` before it");
     let text = std::fs::read_to_string(project.path("gate.yaml")).unwrap();
     let is_setting = |it: &&str| {
         it.split_whitespace()

@@ -9,7 +9,7 @@ use super::{APPROVAL, CALL, RESUME, service, with_cap};
 const ALL: &str = "sqlite redis postgres";
 
 /// A fault, the scenario that has to catch it, and the stores that it is tried on.
-const FAULTS: [(&str, &str, &str); 22] = [
+const FAULTS: [(&str, &str, &str); 25] = [
     ("runs_what_is_presented", "G1/approval-binds", "sqlite"),
     ("one_question_for_a_key", "G1/approval-binds", "sqlite"),
     ("never_spends", "G2/approval-once", "sqlite"),
@@ -19,6 +19,7 @@ const FAULTS: [(&str, &str, &str); 22] = [
     ("remembers_in_memory", "G3/repeat", "sqlite"),
     ("keys_on_the_amount", "G3/other-arguments", "sqlite"),
     ("records_afterwards", "G4/overlap", "sqlite"),
+    ("a_duplicate_unlocks", "G4/overlap", "sqlite"),
     ("trusts_its_own_claim", "G4/overlap", "sqlite"),
     ("checks_then_writes", "G4/race", ALL),
     ("checks_then_writes polls", "G4/race", ALL),
@@ -29,8 +30,10 @@ const FAULTS: [(&str, &str, &str); 22] = [
     ("frees_what_the_dead_held", "G5/crash", "sqlite"),
     ("lock_expires", "G5/lease", "redis"),
     ("swallows_commit_error", "G5/store-cut", "postgres"),
+    ("cleans_up_after_an_error", "G5/store-cut", "redis"),
     ("runs_without_its_store", "G5/store-down", ALL),
     ("forgets_its_own_amount", "G22/cap", "sqlite"),
+    ("gives_back_what_failed", "G22/cap", "sqlite"),
     ("sums_then_inserts", "G22/cap-race", ALL),
 ];
 
