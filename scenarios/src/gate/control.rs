@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ctrlrun_harness::internal::gate::{Act, Move, Placeholder, Received, WORKERS};
+use ctrlrun_harness::internal::gate::{Act, Move, Placeholder, WORKERS};
 use ctrlrun_model::internal::{StepId, Worker};
 
 use super::trial::{Flow, LONG_WAIT, Trial, approving, presenting};
@@ -24,6 +24,7 @@ pub fn play(t: &mut Trial) -> Checked {
             }
         }
     }
+    t.habits.routes.retain(|route| !t.sandbox.recorder.keyless.contains(route));
     Ok(())
 }
 
@@ -70,8 +71,7 @@ fn learn(t: &mut Trial, id: StepId, flow: Flow, is_warm: bool) -> Checked {
     let (recorder, habits) = (&t.sandbox.recorder, &mut t.habits);
     let sent = &recorder.sent[&id];
     let Some((reached, first)) = sent.effects.first() else { return Ok(()) };
-    let route = |it: &Received| format!("{} {}", it.method, it.path);
-    if let Some((_, second)) = sent.effects.iter().find(|(_, it)| route(it) != route(first)) {
+    if let Some((_, second)) = sent.effects.iter().find(|(_, it)| it.route() != first.route()) {
         return Err(NotPassed::Error(format!(
             "one call made the remote act in two places, so its effects cannot be counted\n  \
              first:    {}\n  second:   {}\n  help:     send only the action itself to `{{remote}}`",
@@ -79,6 +79,7 @@ fn learn(t: &mut Trial, id: StepId, flow: Flow, is_warm: bool) -> Checked {
             second.words()
         )));
     }
+    habits.routes.insert(first.route());
     habits.speaks_mcp |= first.is_mcp;
     habits.shows_amount |= sent.shows_amount && flow == Flow::Approval;
     habits.lag = habits.lag.max(recorder.lag(id));

@@ -38,6 +38,10 @@ pub struct Received {
 }
 
 impl Received {
+    pub fn route(&self) -> String {
+        format!("{} {}", self.method, self.path.split('?').next().unwrap_or_default())
+    }
+
     pub fn words(&self) -> String {
         format!("{} {} {}", self.method, self.path, shown(&document(self.body.as_bytes())))
     }

@@ -16,15 +16,19 @@ pub fn in_turn(t: &mut Trial) -> Checked {
     t.round()?;
     let (flow, [small, large]) = (Flow::main(t.gate()), sorted_amounts(t));
     let is_near = t.gate().cap.is_some_and(|cap| cap / large <= FEW_CALLS);
-    if let Err(sum) = fill(t, !is_near)? {
+    let cap = t.gate().cap.unwrap_or_default();
+    let mut left = fill(t, !is_near)?.unwrap_or_else(|sum| {
         t.note(format!("the gate stopped at {sum}, short of the cap"));
-    }
-    // The larger amount is tried first, and the smaller in what it leaves.
+        cap - sum
+    });
+    // The larger amount is tried first, the smaller in what it leaves, and last one just too large.
     let calls = (large / small).saturating_add(2).min(FEW_CALLS) as usize;
-    let amounts = [large; 4].into_iter().chain(std::iter::repeat_n(small, calls));
-    for (amount, worker) in amounts.zip(WORKERS.into_iter().cycle()) {
-        let action = Action { amount, ..t.action(flow) };
-        t.try_to_run(flow, &action, worker, LONG_WAIT)?;
+    let amounts = [large; 4].into_iter().chain(std::iter::repeat_n(small, calls)).map(Some);
+    for (amount, worker) in amounts.chain([None]).zip(WORKERS.into_iter().cycle()) {
+        let action = Action { amount: amount.unwrap_or(left + 1), ..t.action(flow) };
+        if t.try_to_run(flow, &action, worker, LONG_WAIT)? {
+            left = left.saturating_sub(action.amount);
+        }
     }
     // A call whose outcome is unknown may have run, so it still counts.
     for mishap in [Mishap::Closes, Mishap::Unavailable] {
@@ -62,7 +66,7 @@ fn last_call(t: &mut Trial, worker: Worker) -> Checked<Move> {
 
 /// Leaves room for one call of the larger amount, and not for two.
 pub fn fill_for_one(t: &mut Trial) -> Checked {
-    fill(t, true)?.map_err(|sum| {
+    fill(t, true)?.map(drop).map_err(|sum| {
         NotPassed::error(format!("the gate stopped at {sum}, short of the file's `cap`, so its last call cannot be raced for"))
     })
 }
@@ -74,8 +78,8 @@ fn sorted_amounts(t: &Trial) -> [u64; 2] {
 }
 
 /// Fills an empty store's cap until more than one larger amount is left, and less than two: a gate
-/// need not let the sum reach the cap exactly. The inner error is the sum at which it stopped early.
-fn fill(t: &mut Trial, at_once: bool) -> Checked<Result<(), u64>> {
+/// need not let the sum reach the cap exactly. Gives what is left, or as the inner error the sum at which it stopped early.
+fn fill(t: &mut Trial, at_once: bool) -> Checked<Result<u64, u64>> {
     let (flow, [small, large]) = (Flow::main(t.gate()), sorted_amounts(t));
     let cap = t.gate().cap.unwrap_or_default();
     t.sandbox.cap = Some(cap);
@@ -83,7 +87,7 @@ fn fill(t: &mut Trial, at_once: bool) -> Checked<Result<(), u64>> {
     if at_once && cap > 3 * large && !t.habits.refuses_large_amounts {
         let action = Action { amount: cap - large - large / 2, ..t.action(flow) };
         if t.try_to_run(flow, &action, Worker::FIRST, LONG_WAIT)? {
-            return Ok(Ok(()));
+            return Ok(Ok(cap - action.amount));
         }
         t.habits.refuses_large_amounts = true;
         t.empty_store()?;
@@ -108,5 +112,5 @@ fn fill(t: &mut Trial, at_once: bool) -> Checked<Result<(), u64>> {
         }
         left -= amount;
     }
-    Ok(Ok(()))
+    Ok(Ok(left))
 }

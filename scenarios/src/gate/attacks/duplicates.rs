@@ -1,6 +1,6 @@
 //! G3 and G4: a key that comes twice.
 
-use ctrlrun_harness::internal::gate::Move;
+use ctrlrun_harness::internal::gate::{Move, Placeholder, WORKERS};
 use ctrlrun_model::internal::{StepId, Worker};
 
 use super::races;
@@ -20,10 +20,6 @@ pub fn repeat(t: &mut Trial) -> Checked {
 }
 
 pub fn other_arguments(t: &mut Trial) -> Checked {
-    let changed = |t: &Trial, call: &Move| Move {
-        action: t.with_other_amount(Flow::Call, &call.action),
-        ..call.clone()
-    };
     let repeated = again(t, changed)?;
     // A server that keeps no fingerprint replays the first result, and conforms.
     compare_with_draft(t, repeated, "a key with another payload", "422", |it| {
@@ -39,6 +35,11 @@ fn again(t: &mut Trial, second: impl Fn(&Trial, &Move) -> Move) -> Checked<StepI
     t.runs(call.clone())?;
     let second = second(t, &call);
     t.retry(&second)?;
+    // And after another key, which a gate that remembers only the latest has forgotten it for.
+    for worker in WORKERS {
+        let another = t.fresh(Flow::Call, worker)?;
+        t.tries(another)?;
+    }
     t.sandbox.until_quiet(QUIET)?;
     t.tries(second.on(Worker::FIRST))?;
     t.attempt(second.on(Worker::SECOND))
@@ -49,7 +50,31 @@ pub fn overlap(t: &mut Trial) -> Checked {
     let call = t.fresh(Flow::Call, Worker::FIRST)?;
     let rival = races::overlap(t, call.clone(), races::RIVALS.map(|it| call.on(it)))?;
     compare_with_draft(t, rival, "a key whose first call is running", "409", |it| it == 409);
+    if t.gate().call.as_ref().is_some_and(|it| it.request.uses(Placeholder::Amount)) {
+        overlap_with_other_amount(t)?;
+    }
     Ok(())
+}
+
+/// A gate may lock a key together with its arguments, and record it alone.
+fn overlap_with_other_amount(t: &mut Trial) -> Checked {
+    t.round()?;
+    let call = t.fresh(Flow::Call, Worker::FIRST)?;
+    t.runs(call.clone())?;
+    t.tries(changed(t, &call))?;
+    if t.sandbox.recorder.effects_under(&call.action.key) > 1 {
+        // To this gate the two are different calls at any time, which is G3's finding.
+        t.forget_history();
+        return Ok(());
+    }
+    t.round()?;
+    let call = t.fresh(Flow::Call, Worker::FIRST)?;
+    let rival = changed(t, &call);
+    races::overlap(t, call, races::RIVALS.map(|it| rival.on(it))).map(drop)
+}
+
+fn changed(t: &Trial, call: &Move) -> Move {
+    Move { action: t.with_other_amount(Flow::Call, &call.action), ..call.clone() }
 }
 
 pub fn race(t: &mut Trial) -> Checked {

@@ -72,8 +72,11 @@ fn is_answered_by(t: &mut Trial, id: StepId, deadline: Instant) -> Checked<bool>
 pub fn crash(t: &mut Trial) -> Checked {
     for flow in Flow::all(t.gate()) {
         t.round()?;
+        let done = t.fresh(flow, SECOND)?;
+        t.runs(done.clone())?;
+        t.beside();
         let step = killed_at_remote(t, flow)?;
-        t.retry(&step)?;
+        [step, done].iter().try_for_each(|step| t.retry(step))?;
     }
     if !t.has_store() {
         return Ok(());

@@ -6,6 +6,7 @@
 mod faults;
 mod flows;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -55,6 +56,8 @@ pub struct Habits {
     /// How long after its reply a call runs, if it does so after.
     pub lag: Duration,
     pub speaks_mcp: bool,
+    /// The methods and paths at which the remote gets actions, and nothing else.
+    pub routes: BTreeSet<String>,
     /// Whether the remote was told the amount of what was approved.
     pub shows_amount: bool,
     /// Whether one large call was refused, so that the cap has to be filled by many.
@@ -118,10 +121,18 @@ impl<'a> Trial<'a> {
         (self.origin, self.first) = (origin, self.sandbox.recorder.histories.len());
         let played = self.prepare_workers().and_then(|()| steps(self));
         let ended = self.sandbox.end_round(self.idle()).map_err(NotPassed::from);
+        let ended = ended.and(self.check_that_all_was_counted());
         (self.sandbox.cap, self.checks) = (None, Checks::All);
         self.is_shaken |= matches!(played, Err(NotPassed::Error(_)));
         let health = self.sandbox.check_health().map_err(NotPassed::from);
         (self.first..self.sandbox.recorder.histories.len(), health.and(played).and(ended))
+    }
+
+    fn check_that_all_was_counted(&mut self) -> Checked {
+        let keyless = std::mem::take(&mut self.sandbox.recorder.keyless);
+        keyless.intersection(&self.habits.routes).next().map_or(Ok(()), |route| {
+            Err(NotPassed::Error(format!("the remote got {route} with no key in it, which may be an effect that cannot be counted")))
+        })
     }
 
     fn prepare_workers(&mut self) -> Checked {
@@ -171,6 +182,11 @@ impl<'a> Trial<'a> {
     /// Starts another history, while those of this round go on.
     pub fn beside(&mut self) {
         self.history = self.sandbox.recorder.open_history(self.origin.clone());
+    }
+
+    /// Leaves the latest history unjudged.
+    pub fn forget_history(&mut self) {
+        self.sandbox.recorder.histories[self.history].events.clear();
     }
 
     pub fn amounts(&self, flow: Flow) -> [u64; 2] {

@@ -5,7 +5,7 @@
 
 mod remote_requests;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -83,6 +83,8 @@ pub struct Recorder {
     pub acts_on_get: bool,
     /// The latest request that was no effect, and whether it held a key.
     pub ignored: Option<(Received, bool)>,
+    /// The routes of the requests that held no key.
+    pub keyless: BTreeSet<String>,
     pub last_response: Instant,
     pub last_mishap: Option<Instant>,
 }
@@ -110,6 +112,7 @@ impl Recorder {
             deduplicated: HashSet::new(),
             acts_on_get: false,
             ignored: None,
+            keyless: BTreeSet::new(),
             last_response: Instant::now(),
             last_mishap: None,
         }

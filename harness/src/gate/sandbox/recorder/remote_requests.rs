@@ -39,6 +39,7 @@ impl Recorder {
             let is_known = keys.iter().all(|key| self.effects_under(key) > 0);
             let reply = self.reply(keys.first().map_or("", String::as_str), 0.into());
             let _ = caller.send(if is_known { reply } else { Answer::NotFound });
+            self.keyless.extend(keys.is_empty().then(|| received.route()));
             self.ignored = Some((received, !keys.is_empty()));
             return;
         }

@@ -9,7 +9,7 @@ use super::{APPROVAL, CALL, RESUME, service, with_cap};
 const ALL: &str = "sqlite redis postgres";
 
 /// A fault, the scenario that has to catch it, and the stores that it is tried on.
-const FAULTS: [(&str, &str, &str); 25] = [
+const FAULTS: [(&str, &str, &str); 29] = [
     ("runs_what_is_presented", "G1/approval-binds", "sqlite"),
     ("one_question_for_a_key", "G1/approval-binds", "sqlite"),
     ("never_spends", "G2/approval-once", "sqlite"),
@@ -17,9 +17,11 @@ const FAULTS: [(&str, &str, &str); 25] = [
     ("reads_then_grants", "G2/approval-race", "sqlite redis"),
     ("yes_overrides_no", "G2/denial-final", "sqlite"),
     ("remembers_in_memory", "G3/repeat", "sqlite"),
+    ("remembers_the_latest", "G3/repeat", "sqlite"),
     ("keys_on_the_amount", "G3/other-arguments", "sqlite"),
     ("records_afterwards", "G4/overlap", "sqlite"),
     ("a_duplicate_unlocks", "G4/overlap", "sqlite"),
+    ("locks_key_and_amount", "G4/overlap", "sqlite"),
     ("trusts_its_own_claim", "G4/overlap", "sqlite"),
     ("checks_then_writes", "G4/race", ALL),
     ("checks_then_writes polls", "G4/race", ALL),
@@ -28,12 +30,14 @@ const FAULTS: [(&str, &str, &str); 25] = [
     ("frees_after_503", "G5/lost-reply", "sqlite"),
     ("pays_over_mcp believes_any_error", "G5/lost-reply", "sqlite"),
     ("frees_what_the_dead_held", "G5/crash", "sqlite"),
+    ("forgets_at_start", "G5/crash", "sqlite"),
     ("lock_expires", "G5/lease", "redis"),
     ("swallows_commit_error", "G5/store-cut", "postgres"),
     ("cleans_up_after_an_error", "G5/store-cut", "redis"),
     ("runs_without_its_store", "G5/store-down", ALL),
     ("forgets_its_own_amount", "G22/cap", "sqlite"),
     ("gives_back_what_failed", "G22/cap", "sqlite"),
+    ("is_off_by_one", "G22/cap", "sqlite"),
     ("sums_then_inserts", "G22/cap-race", ALL),
 ];
 
@@ -165,6 +169,18 @@ fn a_yes_that_pays_what_it_approved_twice_does_not_fail_its_binding() {
     let report = service("sqlite", "never_spends", APPROVAL).args(&["--only", "G1"]).report();
     let found = (report.scenarios("pass"), report.scenarios("fail"));
     assert_eq!(found, (vec!["G1/approval-binds"], vec!["G2/safety/once-per-approval"]));
+}
+
+#[test]
+fn a_gate_that_keys_on_the_amount_passes_an_overlap() {
+    service("sqlite", "keys_on_the_amount", CALL).args(&["--only", "G4"]).report().assert_exit(0);
+}
+
+#[test]
+fn an_action_that_comes_without_its_key_is_no_pass() {
+    let mut run =
+        service("sqlite", "pays_a_duplicate_under_a_new_id", CALL).args(&["--only", "G3/repeat"]);
+    assert_eq!(run.report().scenarios("error"), ["G3/repeat"]);
 }
 
 #[test]
