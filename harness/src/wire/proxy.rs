@@ -3,7 +3,7 @@
 use std::io;
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use ctrlrun_model::internal::{Fault, Loss};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
@@ -105,6 +105,7 @@ struct Link {
     /// The client hears nothing more.
     is_muted: AtomicBool,
     hang_up: Notify,
+    late: OnceLock<Arc<()>>,
 }
 
 async fn relay<U: Upstream>(
@@ -168,6 +169,7 @@ async fn forward(
                     batch.append(&mut request.bytes);
                 }
                 if loss == Loss::Late {
+                    link.late.get_or_init(|| tap.late_connection());
                     link.hang_up.notify_one();
                     tap.released().await;
                 }

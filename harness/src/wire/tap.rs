@@ -5,7 +5,7 @@
 //! a plan takes the first one that no earlier round has tried.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ctrlrun_model::internal::{Fault, Loss};
 use tokio::sync::watch;
@@ -75,13 +75,15 @@ pub struct Tap {
     /// Whether a statement that is held, or is to be delivered late, has to wait.
     is_closed: watch::Sender<bool>,
     observer: Observer,
+    /// Each connection that has a late statement keeps a copy, until the server has closed it.
+    late: Arc<()>,
 }
 
 impl Tap {
     /// `observer` hears of each statement, and of what is done to it, before it goes on.
     pub fn new(observer: impl Fn(&Statement, Option<Fault>) + Send + Sync + 'static) -> Self {
         let (state, is_closed) = (Mutex::default(), watch::Sender::new(false));
-        Self { state, is_closed, observer: Box::new(observer) }
+        Self { state, is_closed, observer: Box::new(observer), late: Arc::default() }
     }
 
     /// The plan takes one statement at most.
@@ -101,6 +103,20 @@ impl Tap {
     /// Lets a held or late statement go to the store.
     pub fn release(&self) {
         self.is_closed.send_replace(false);
+    }
+
+    /// Whether a late statement waits to be released.
+    pub fn is_late(&self) -> bool {
+        self.has_late_connection() && self.is_closed()
+    }
+
+    /// Whether the server has yet to finish with a late statement.
+    pub fn has_late_connection(&self) -> bool {
+        Arc::strong_count(&self.late) > 1
+    }
+
+    pub(super) fn late_connection(&self) -> Arc<()> {
+        Arc::clone(&self.late)
     }
 
     pub(super) fn aim(&self) -> Option<Aim> {
