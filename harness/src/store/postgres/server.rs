@@ -13,6 +13,7 @@ use url::Url;
 
 use super::connection::Connection;
 use crate::cleanup::{Cleanup, Leftover};
+use crate::wire::postgres::host_address;
 
 /// How long a server may be away, as it is during a restart, before it is given up.
 const LONGEST_ABSENCE: Duration = Duration::from_secs(10);
@@ -54,11 +55,12 @@ impl Server {
         let parameters =
             query.split('&').filter(|p| !p.is_empty() && name_of(p) != "ctrlrun_schema");
         let parameters: Vec<String> = parameters.map(Into::into).collect();
-        let options = PgConnectOptions::from_str(&format!("{base}?{}", parameters.join("&")))
+        let options = read(base, &parameters)
             .map_err(|why| format!("the store URL cannot be read: {why}"))?
             .extra_float_digits(None)
             .disable_statement_logging();
-        let place = format!("{}:{}", options.get_host(), options.get_port());
+        let host = host_address(&options).map_or(options.get_host().into(), |it| it.to_string());
+        let place = format!("{host}:{}", options.get_port());
         let mut server = Self {
             base: base.into(),
             parameters,
@@ -168,6 +170,11 @@ impl Server {
                     && !["host", "hostaddr", "port", "channel_binding"].contains(&name)
             });
             parameters.push("sslmode=disable");
+            // A driver inherits the variable, which outranks a URL's host. Not every client knows the
+            // parameter, so it is given only then.
+            if std::env::var_os("PGHOSTADDR").is_some() {
+                parameters.push("hostaddr=127.0.0.1");
+            }
         }
         let schema = format!("ctrlrun_schema={schema}");
         parameters.push(&schema);
@@ -187,6 +194,19 @@ impl Server {
         }
         text
     }
+}
+
+/// Reads a URL as libpq does, where `hostaddr` outranks a socket's folder. To sqlx it does not.
+fn read(base: &str, parameters: &[String]) -> sqlx::Result<PgConnectOptions> {
+    let options = PgConnectOptions::from_str(&format!("{base}?{}", parameters.join("&")))?;
+    let is_local = options.get_socket().is_some() || options.get_host().starts_with('/');
+    let Some(address) = host_address(&options).filter(|_| is_local) else { return Ok(options) };
+    // A socket cannot be taken out of the options, so they are read again without it.
+    let mut url = Url::parse(base).map_err(|why| sqlx::Error::Configuration(why.into()))?;
+    url.set_host(Some("localhost")).map_err(|why| sqlx::Error::Configuration(why.into()))?;
+    let others: Vec<_> = parameters.iter().filter(|p| name_of(p) != "host").cloned().collect();
+    let options = PgConnectOptions::from_str(&format!("{url}?{}", others.join("&")))?;
+    Ok(options.host(&address.to_string()))
 }
 
 fn name_of(parameter: &str) -> &str {

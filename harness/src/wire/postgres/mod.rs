@@ -3,7 +3,9 @@
 pub mod frames;
 mod session;
 mod sql;
+#[cfg(test)]
+mod tests;
 mod upstream;
 
 pub use session::Session;
-pub use upstream::Endpoint;
+pub use upstream::{Endpoint, host_address};

@@ -1,6 +1,7 @@
 //! The proxy's connection to the real server, with the TLS that the user's URL asks for.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
@@ -25,7 +26,20 @@ const GSS_REQUEST: [u8; 4] = 80_877_104_u32.to_be_bytes();
 
 pub struct Endpoint {
     options: PgConnectOptions,
+    address: Option<IpAddr>,
     tls: TlsConnector,
+}
+
+/// The `hostaddr` of the URL, or else of the environment. It says where to connect, and leaves `host`
+/// only the name that a certificate has to bear.
+pub fn host_address(options: &PgConnectOptions) -> Option<IpAddr> {
+    shown(options, "hostaddr")?.parse().ok()
+}
+
+/// The URL form is the only place where sqlx shows some of its settings.
+fn shown(options: &PgConnectOptions, name: &str) -> Option<String> {
+    let url = options.clone().host("localhost").to_url_lossy();
+    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into())
 }
 
 impl Upstream for Endpoint {
@@ -47,18 +61,22 @@ impl Upstream for Endpoint {
 impl Endpoint {
     pub fn new(options: &PgConnectOptions) -> io::Result<Self> {
         let tls = Arc::new(tls_config(options).map_err(io::Error::other)?).into();
-        Ok(Self { options: options.clone(), tls })
+        Ok(Self { options: options.clone(), address: host_address(options), tls })
     }
 
     async fn open(&self) -> io::Result<Box<dyn Stream>> {
         let (host, port) = (self.options.get_host(), self.options.get_port());
         let folder = self.options.get_socket().cloned();
-        if let Some(folder) = folder.or_else(|| host.starts_with('/').then(|| host.into())) {
+        let folder = folder.or_else(|| host.starts_with('/').then(|| host.into()));
+        if let (Some(folder), None) = (folder, self.address) {
             let socket = folder.join(format!(".s.PGSQL.{port}"));
             return Ok(Box::new(UnixStream::connect(socket).await?));
         }
         let host = host.trim_matches(['[', ']']);
-        let mut stream = TcpStream::connect((host, port)).await?;
+        let mut stream = match self.address {
+            Some(address) => TcpStream::connect((address, port)).await?,
+            None => TcpStream::connect((host, port)).await?,
+        };
         stream.set_nodelay(true)?;
         let mode = self.options.get_ssl_mode();
         if matches!(mode, PgSslMode::Disable | PgSslMode::Allow) {
@@ -80,12 +98,7 @@ impl Endpoint {
 fn tls_config(
     options: &PgConnectOptions,
 ) -> Result<rustls::ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
-    // The URL form is the only place where sqlx shows the files that it found.
-    let url = options.clone().host("localhost").to_url_lossy();
-    let file = |name| {
-        let (_, place) = url.query_pairs().find(|(key, _)| key == name)?;
-        Some(place.trim_start_matches("file: ").to_owned())
-    };
+    let file = |name| Some(shown(options, name)?.trim_start_matches("file: ").to_owned());
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mode = options.get_ssl_mode();
     let mut chain = None;
