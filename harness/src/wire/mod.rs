@@ -6,6 +6,8 @@
 pub mod postgres;
 mod proxy;
 pub mod redis;
+#[cfg(target_os = "linux")]
+mod sleepers;
 mod sqlite;
 mod statement;
 mod tap;

@@ -21,13 +21,14 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Traces these processes, and all that they start. The tap has to be armed already.
+    /// Traces these processes, and all that they start. The tap has to be armed already, and the
+    /// call must not be under way: transactions count from when the processes have come to rest.
     pub fn attach(processes: Vec<u32>, tap: Arc<Tap>) -> Result<Self> {
         let (is_over, (tell, attached)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
         let flag = Arc::clone(&is_over);
         // Only the thread that attached may trace, and the system detaches when that ends.
         let thread = thread::Builder::new().spawn(move || {
-            let traced = trace::attach(&processes);
+            let traced = trace::attach(&processes).map(|traced| traced.at_rest(&tap));
             let _ = tell.send(traced.as_ref().map(drop).map_err(ToString::to_string));
             traced.into_iter().for_each(|it| it.follow(&tap, &flag));
             std::fs::read_link("/proc/thread-self").ok().map(|own| Path::new("/proc").join(own))
@@ -59,13 +60,17 @@ mod trace {
     }
 
     impl Traced {
+        pub fn at_rest(self, _: &super::Tap) -> Self {
+            self
+        }
+
         pub fn follow(self, _: &super::Tap, _: &super::AtomicBool) {}
     }
 }
 
 #[cfg(target_os = "linux")]
 mod trace {
-    use std::collections::{HashMap, HashSet};
+    use std::collections::{BTreeSet, HashMap, HashSet};
     use std::fs::{self, File};
     use std::io;
     use std::os::unix::fs::FileExt;
@@ -79,6 +84,8 @@ mod trace {
     use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
     use nix::unistd::Pid;
 
+    use crate::process::{Activity, activity};
+    use crate::wire::sleepers::{STILLNESS, has_slept};
     use crate::wire::{Aim, Effect, Statement, Tap};
 
     /// In the database file: a reader takes the first for a moment, and a writer keeps the second.
@@ -89,6 +96,10 @@ mod trace {
     const WAL_READ_MARKS: std::ops::Range<i64> = 123..128;
     /// A thread in a run of system calls stops again within this time. After it, polling slows down.
     const BUSY: Duration = Duration::from_micros(300);
+    /// A process with a thread that never rests is not waited for any longer.
+    const LONGEST_UNREST: Duration = Duration::from_millis(250);
+    /// A thread that has made more is taken to poll.
+    const MOST_TRANSACTIONS: usize = 24;
 
     enum Lock {
         Reads,
@@ -103,7 +114,13 @@ mod trace {
         /// Holding one of these would only make the rival wait.
         writers: HashSet<Pid>,
         held: Option<Pid>,
-        transactions: usize,
+        /// Threads that a timer has woken, and that are left stopped.
+        sleepers: Vec<Pid>,
+        processes: Vec<u32>,
+        is_counting: bool,
+        /// The threads that were there at the start, oldest first.
+        known: Vec<Pid>,
+        transactions: HashMap<Pid, usize>,
     }
 
     pub fn attach(processes: &[u32]) -> io::Result<Traced> {
@@ -111,14 +128,16 @@ mod trace {
             | Options::PTRACE_O_TRACECLONE
             | Options::PTRACE_O_TRACEFORK
             | Options::PTRACE_O_TRACEVFORK;
-        let (mut seen, mut refusal) = (HashSet::new(), Some(Errno::ESRCH));
+        let (mut seen, mut refusal) = (BTreeSet::new(), Some(Errno::ESRCH));
         // A thread may start another before it is seized.
         loop {
             let tasks = processes.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
             let ids = tasks.flatten().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
             let new: Vec<_> = ids.map(Pid::from_raw).filter(|id| seen.insert(*id)).collect();
             if new.is_empty() {
-                return refusal.map_or(Ok(Traced::default()), |errno| Err(errno.into()));
+                let (known, processes) = (seen.into_iter().collect(), processes.to_vec());
+                let traced = Traced { known, processes, ..Traced::default() };
+                return refusal.map_or(Ok(traced), |errno| Err(errno.into()));
             }
             for thread in new {
                 let seized =
@@ -129,51 +148,86 @@ mod trace {
     }
 
     impl Traced {
+        /// Lets each thread finish the transaction that it is in.
+        pub fn at_rest(mut self, tap: &Tap) -> Self {
+            let began = Instant::now();
+            // A thread that has just been stopped does not run either, so this looks twice.
+            while (self.serve(tap) || self.is_running() || self.serve(tap) || self.is_running())
+                && began.elapsed() < LONGEST_UNREST
+            {
+                std::thread::yield_now();
+            }
+            Self { is_counting: true, ..self }
+        }
+
         pub fn follow(mut self, tap: &Tap, is_over: &AtomicBool) {
-            // The grader's other children are not this thread's to wait for.
-            let flags = WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD | WaitPidFlag::WNOHANG;
             let mut last_stop = Instant::now();
             while !is_over.load(Ordering::SeqCst) {
                 if let Some(thread) = self.held.take_if(|_| !tap.is_closed()) {
                     let _ = ptrace::syscall(thread, None);
                 }
-                let (thread, signal) = match waitpid(None, Some(flags)) {
-                    Ok(WaitStatus::PtraceSyscall(thread)) if self.holds(thread, tap) => {
-                        self.held = Some(thread);
-                        continue;
-                    }
-                    Ok(WaitStatus::PtraceSyscall(thread) | WaitStatus::PtraceEvent(thread, ..)) => {
-                        (thread, None)
-                    }
-                    Ok(WaitStatus::Stopped(thread, signal)) => (thread, Some(signal)),
-                    _ if last_stop.elapsed() < BUSY => {
-                        std::thread::yield_now();
-                        continue;
-                    }
-                    _ => {
-                        std::thread::sleep(BUSY);
-                        continue;
-                    }
-                };
-                // It fails only for a thread that has been killed.
-                let _ = ptrace::syscall(thread, signal);
-                last_stop = Instant::now();
+                if self.serve(tap) {
+                    last_stop = Instant::now();
+                } else if self.must_wake_sleepers(tap, last_stop) {
+                    self.sleepers.drain(..).for_each(|thread| _ = ptrace::syscall(thread, None));
+                } else if last_stop.elapsed() < BUSY {
+                    std::thread::yield_now();
+                } else {
+                    std::thread::sleep(BUSY);
+                }
             }
         }
 
-        fn holds(&mut self, thread: Pid, tap: &Tap) -> bool {
+        fn is_running(&self) -> bool {
+            self.processes.iter().any(|pid| activity(*pid) == Activity::Running)
+        }
+
+        /// Once the plan has struck, nothing is left to miss.
+        fn must_wake_sleepers(&self, tap: &Tap, last_stop: Instant) -> bool {
+            !self.sleepers.is_empty()
+                && (tap.aim().is_none() || (last_stop.elapsed() > STILLNESS && !self.is_running()))
+        }
+
+        /// Deals with a thread that has stopped, and says whether there was one.
+        fn serve(&mut self, tap: &Tap) -> bool {
+            // The grader's other children are not this thread's to wait for.
+            let flags = WaitPidFlag::__WALL | WaitPidFlag::__WNOTHREAD | WaitPidFlag::WNOHANG;
+            let (thread, signal) = match waitpid(None, Some(flags)) {
+                Ok(WaitStatus::PtraceSyscall(thread)) if self.keeps(thread, tap) => return true,
+                Ok(WaitStatus::PtraceSyscall(thread) | WaitStatus::PtraceEvent(thread, ..)) => {
+                    (thread, None)
+                }
+                Ok(WaitStatus::Stopped(thread, signal)) => (thread, Some(signal)),
+                _ => return false,
+            };
+            // It fails only for a thread that has been killed.
+            let _ = ptrace::syscall(thread, signal);
+            true
+        }
+
+        /// Whether a thread that has stopped at a system call is to stay so.
+        fn keeps(&mut self, thread: Pid, tap: &Tap) -> bool {
             let call = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
             if self.entered.remove(&thread).is_some_and(|entered| entered == call) {
-                return false;
+                let stays = !self.writers.contains(&thread) && has_slept(thread, &call);
+                self.sleepers.extend(stays.then_some(thread));
+                return stays;
             }
+            let is_held = self.holds(thread, call, tap);
+            self.held = self.held.or(is_held.then_some(thread));
+            is_held
+        }
+
+        fn holds(&mut self, thread: Pid, call: String, tap: &Tap) -> bool {
             let lock = lock(thread, &call);
             self.entered.insert(thread, call);
             let (text, effect) = match lock {
-                Some(Lock::Reads) if !self.writers.contains(&thread) => {
-                    self.transactions += 1;
-                    (format!("starts transaction {}", self.transactions), Effect::Reads)
+                Some(Lock::Reads) if self.is_counting && !self.writers.contains(&thread) => {
+                    let count = self.transactions.entry(thread).or_default();
+                    *count += 1;
+                    (format!("starts SQLite transaction {count}"), Effect::Reads)
                 }
-                Some(Lock::Writes) if self.writers.insert(thread) => {
+                Some(Lock::Writes) if self.writers.insert(thread) && self.is_counting => {
                     // It reads already, so a race is forced at the start of the transaction instead.
                     let is_aimed_at = tap.aim() != Some(Aim::Any);
                     let effect = if is_aimed_at { Effect::Commits } else { Effect::Nothing };
@@ -185,8 +239,10 @@ mod trace {
                 }
                 _ => return false,
             };
-            // The SQL cannot be seen, so a transaction is known by its number.
-            let shape = format!("{effect:?} {}", self.transactions);
+            // The SQL cannot be seen, so a transaction is known by its thread and its number there.
+            let number = self.transactions.get(&thread).map(|count| MOST_TRANSACTIONS.min(*count));
+            let age = self.known.iter().position(|known| *known == thread);
+            let shape = format!("{effect:?} {age:?} {number:?}");
             tap.meet(&Statement::new(&text, shape, effect)) == Some(Fault::Hold)
         }
     }
