@@ -66,6 +66,8 @@ pub struct Pending {
     sent: Instant,
     process: Serial,
     is_left_waiting: bool,
+    /// Whether the grader has kept it waiting, so that its time says nothing of the subject.
+    is_delayed: bool,
 }
 
 impl Pending {
@@ -197,6 +199,7 @@ impl Dispatcher {
             sent: Instant::now(),
             process,
             is_left_waiting: false,
+            is_delayed: false,
         });
         Ok(id)
     }
@@ -224,6 +227,16 @@ impl Dispatcher {
     pub fn pending(&mut self, id: StepId) -> &mut Pending {
         let at = self.position(id).expect("each step is collected once");
         &mut self.pending[at]
+    }
+
+    /// How many messages a step has caused, unless it was collected or killed.
+    pub fn progress(&self, id: StepId) -> Option<usize> {
+        self.position(id).map(|at| self.pending[at].progress)
+    }
+
+    /// Keeps the steps in flight out of [`Dispatcher::slowest`].
+    pub fn excuse_delays(&mut self) {
+        self.pending.iter_mut().for_each(|it| it.is_delayed = true);
     }
 
     /// Answers the hook calls at which a step is held, and holds it at others from now on.
@@ -323,9 +336,14 @@ impl Dispatcher {
         if self.serve(self.shared.patience(), poll, done)? {
             return Ok(());
         }
+        Err(self.time_out(id))
+    }
+
+    /// Gives up the worker of a step that has taken too long.
+    pub fn time_out(&mut self, id: StepId) -> Error {
         self.shared.timeouts.fetch_add(1, Ordering::Relaxed);
         let seconds = self.shared.patience().as_secs_f32();
-        Err(self.dismiss(id, &format!("gave no reply within {seconds} s")))
+        self.dismiss(id, &format!("gave no reply within {seconds} s"))
     }
 
     pub fn until_rest(&mut self, id: StepId) -> Result {
@@ -409,6 +427,7 @@ impl Dispatcher {
                 && is_alone
                 && pending.progress == 1
                 && !pending.is_left_waiting
+                && !pending.is_delayed
             {
                 self.slowest = self.slowest.max(pending.sent.elapsed());
             }

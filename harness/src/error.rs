@@ -18,6 +18,22 @@ impl Error {
     pub fn failed(why: impl ToString) -> Self {
         Self::Failed(why.to_string())
     }
+
+    pub fn out_of_the_wires_reach() -> Self {
+        Self::Unsupported(
+            "the racer could not be held: the driver never connected to the proxy on 127.0.0.1 that \
+             its `store` names, as one on another host cannot"
+                .into(),
+        )
+    }
+
+    pub(crate) fn out_of_the_tracers_reach() -> Self {
+        Self::Unsupported(
+            "the racer could not be held: none of the driver's processes took a lock of SQLite's, as \
+             behind a relay. Start it directly, or give --store-url a Postgres URL"
+                .into(),
+        )
+    }
 }
 
 impl From<std::io::Error> for Error {

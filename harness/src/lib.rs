@@ -29,12 +29,14 @@ pub mod internal {
     pub use crate::error::Error;
     pub use crate::http_server::{HttpServer, Treats};
     pub use crate::process::lock;
-    pub use crate::sandbox::{APPROVAL_TTL, Damage, KEPT_WORKERS, LEASE, Sandbox, Settings};
+    pub use crate::sandbox::{
+        APPROVAL_TTL, Damage, KEPT_WORKERS, LEASE, Sandbox, Settings, Tearing, Torn,
+    };
     pub use crate::shared::Shared;
     pub use crate::store::postgres::{Postgres, Server};
     pub use crate::store::sqlite::Sqlite;
     pub use crate::store::{
-        Backend, Location, Pick, ScratchStore, Span, StoreFeature, Table, Window, Writes,
+        Backend, Counting, Location, Pick, ScratchStore, Span, StoreFeature, Table, Window, Writes,
     };
     pub use crate::subject::Subject;
     pub use crate::wire::postgres::Session as PostgresSession;

@@ -45,10 +45,14 @@ pub enum Event {
     ProviderChanged(StepId, Hook, Instruction),
     /// The step has called this hook, and is left without an answer for now.
     Paused(StepId, Hook),
-    /// The step was held before the write with this number, counted from 1.
+    /// The step was held in the window with this number, counted from 1.
     Held(StepId, usize),
     Released(StepId, Release),
     TearPlanned(Tear),
+    /// The statement of this worker that the last hold or tear took.
+    Struck(Worker, String),
+    /// The statement that a tear of this worker's connection kept back went to the store.
+    DeliveredLate(Worker),
     /// Every connection of a worker to the store was ended.
     Severed(Worker),
     Killed(Worker),
@@ -98,10 +102,10 @@ pub enum Release {
     BlockedRival,
 }
 
-/// Which COMMIT a connection tears at, counted from 1.
+/// Which of a call's writing statements a connection tears at, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tear {
-    pub commit: usize,
+    pub write: usize,
     pub loss: Loss,
 }
 
@@ -145,7 +149,7 @@ pub enum Change {
     Lease(SignedDuration),
     /// Kernels read the real clock, shifted by this much.
     RealClock(SignedDuration),
-    /// The second worker reaches the store through the wire.
+    /// The second worker reaches the store through the wire. On a schema of their own, all do.
     Wired,
 }
 

@@ -14,7 +14,7 @@ use crate::terms::Terms;
 pub struct StepId(pub u64);
 
 /// One of the subject's processes. They share a store, and no memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Worker(pub usize);
 
 impl Worker {

@@ -166,15 +166,19 @@ fn grader(event: &Event, worker: impl Fn(&StepId) -> Option<String>) -> Option<S
         Event::Paused(id, hook) => {
             format!("keeps {} at its {} hook", worker(id)?, format!("{hook:?}").to_lowercase())
         }
-        Event::Held(id, write) => format!("holds {} before a write (window {write})", worker(id)?),
+        Event::Held(id, window) => format!("holds {} at the store (window {window})", worker(id)?),
         Event::Released(id, Release::AsPlanned) => format!("lets {} go on", worker(id)?),
         Event::Released(id, Release::BlockedRival) => {
             format!("sees the rival wait for a lock of {}, and lets that go on first", worker(id)?)
         }
-        Event::TearPlanned(Tear { commit, loss }) => {
-            let what = if *loss == Loss::Reply { "the reply to " } else { "" };
-            format!("will drop {what}COMMIT {commit}, and the connection")
-        }
+        Event::TearPlanned(Tear { write, loss }) => match loss {
+            Loss::Request => format!("will drop write {write}, and the connection"),
+            Loss::Reply => format!("will drop the reply to write {write}, and the connection"),
+            Loss::Late => format!("will keep write {write} back, and drop the connection"),
+            Loss::Refused => format!("will have the store refuse write {write}"),
+        },
+        Event::Struck(worker, statement) => format!("did that to {worker} at: {statement}"),
+        Event::DeliveredLate(worker) => format!("delivers the write of {worker} that it kept back"),
         Event::Severed(worker) => format!("ends every connection of {worker} to the store"),
         Event::Killed(worker) => format!("kills {worker} with SIGKILL"),
         Event::ClockSet(now) => format!("sets the clock to {now}"),

@@ -90,8 +90,8 @@ impl InputPicker {
         shared: &Shared,
         backend: &dyn Backend,
     ) -> Checked<Inputs> {
-        let of_store = scenario.feature.map_or(Ok(&[][..]), |it| needed_for(it, backend))?;
-        require(shared, scenario.capabilities.iter().chain(of_store).copied())?;
+        scenario.feature.into_iter().try_for_each(|it| require_feature(backend, it))?;
+        require(shared, scenario.capabilities.iter().copied())?;
         if matches!(scenario.play, Play::OnPolicy(_)) {
             return Ok(self.whole_policy());
         }
@@ -172,13 +172,9 @@ pub fn require(shared: &Shared, wanted: impl IntoIterator<Item = Capability>) ->
     Ok(wanted.into_iter().try_for_each(|capability| shared.require(capability))?)
 }
 
-fn needed_for(feature: StoreFeature, backend: &dyn Backend) -> Checked<&[Capability]> {
-    backend.requires(feature).map_err(|why| NotPassed::NotApplicable(why.into()))
-}
-
-/// Fails as not applicable unless this can be done to the subject on these stores.
-pub fn require_feature(shared: &Shared, backend: &dyn Backend, feature: StoreFeature) -> Checked {
-    require(shared, needed_for(feature, backend)?.iter().copied())
+/// Fails as not applicable unless this can be done on these stores.
+pub fn require_feature(backend: &dyn Backend, feature: StoreFeature) -> Checked {
+    backend.lacks(feature).map_or(Ok(()), |why| Err(NotPassed::NotApplicable(why.into())))
 }
 
 /// Cases like this one under other keys, which all fit its budgets several times over.

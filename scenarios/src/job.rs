@@ -80,7 +80,7 @@ impl<'a> Job<'a> {
             Self::Scenario(suite, scenario) => picker.pick(suite, scenario, shared, backend),
             Self::Script(script) => {
                 if script.plan.forces_a_race() {
-                    require_feature(shared, backend, StoreFeature::ForcedRace)?;
+                    require_feature(backend, StoreFeature::ForcedRace)?;
                 }
                 require(shared, script.plan.capabilities()).map(|()| picker.whole_policy())
             }

@@ -1,28 +1,10 @@
-//! What can be done to a subject: holding a racer, kills, torn connections and edits to its store.
+//! What can be done to a subject's store behind its back.
 
-use std::sync::Arc;
-
-use ctrlrun_model::internal::{Event, Fault, Release, Step, StepId, Tear, Worker};
+use ctrlrun_model::internal::{Event, Worker};
 
 use super::Sandbox;
-use crate::error::{Error, Result};
-use crate::store::{ScratchStore, Table, Window, Writes};
-use crate::wire::{Aim, Plan, Proxy, Tap};
-
-/// The second worker's way to the store.
-pub(super) struct Wire {
-    pub url: String,
-    proxy: Proxy,
-    tap: Arc<Tap>,
-}
-
-impl Wire {
-    pub fn to(store: &dyn ScratchStore) -> Result<Self> {
-        let tap = Arc::new(Tap::new(|_, _| {}));
-        let (proxy, url) = store.wire(Arc::clone(&tap))?;
-        Ok(Self { url, proxy, tap })
-    }
-}
+use crate::error::Result;
+use crate::store::{ScratchStore, Table, Writes};
 
 /// An edit that keeps the store from working, and the statements that undo it.
 pub struct Damage {
@@ -33,55 +15,6 @@ pub struct Damage {
 }
 
 impl Sandbox {
-    /// Starts a step, and holds it in the window if it gets there. Says whether it is held.
-    pub fn hold(&mut self, window: Window, racer: Step) -> Result<(StepId, bool)> {
-        self.ready(&[Worker::FIRST, racer.worker])?;
-        let (id, is_held) = self.store.hold(&mut self.dispatcher, window, racer)?;
-        if is_held {
-            self.record(Event::Held(id, window.index + 1));
-        }
-        Ok((id, is_held))
-    }
-
-    /// Lets the held racer write.
-    pub fn release(&mut self, racer: StepId) -> Result {
-        self.record(Event::Released(racer, Release::AsPlanned));
-        self.store.release(&mut self.dispatcher)
-    }
-
-    /// SIGKILL, wherever the worker is.
-    pub fn kill(&mut self, worker: Worker) -> Result {
-        self.dispatcher.kill(worker)?;
-        self.store.release(&mut self.dispatcher)
-    }
-
-    fn wire(&self) -> Result<&Wire> {
-        self.wire.as_ref().ok_or_else(|| Error::failed("the store is not behind the wire"))
-    }
-
-    /// Tears the second worker's connection at one of its commits from here on.
-    pub fn arm_wire(&mut self, tear: Tear) -> Result {
-        self.ready(&[Worker::SECOND])?;
-        let plan = Plan::new(Fault::Tear(tear.loss), Aim::Commits);
-        self.wire()?.tap.arm(Plan { skip: tear.commit - 1, ..plan });
-        self.record(Event::TearPlanned(tear));
-        Ok(())
-    }
-
-    /// Says whether it was torn.
-    pub fn disarm_wire(&mut self) -> Result<bool> {
-        Ok(self.wire()?.tap.disarm().is_some())
-    }
-
-    /// Ends the second worker's connections to the store.
-    pub fn sever(&mut self) -> Result {
-        self.record(Event::Severed(Worker::SECOND));
-        match self.wire()?.proxy.sever() {
-            0 => Err(Error::failed("the driver had no connection to end")),
-            _ => Ok(()),
-        }
-    }
-
     /// Runs statements behind the subject's back. `what` is what the history says of them.
     pub fn edit_store(&mut self, statements: &str, what: String) -> Result {
         self.record(Event::StoreEdited(what));

@@ -104,9 +104,8 @@ impl Sandbox {
 
     fn open(&mut self, worker: Worker) -> Result {
         let settings = self.settings.clone();
-        let wire = self.wire.as_ref().filter(|_| settings.is_wired && worker == Worker::SECOND);
         let open = Open {
-            store: wire.map_or_else(|| self.store.url(), |wire| wire.url.clone()),
+            store: self.store_url(worker)?,
             files: settings.files,
             environment: settings.environment,
             remote: self.dispatcher.remote_address(),

@@ -4,7 +4,11 @@
 
 mod faults;
 mod kernels;
+mod races;
+mod tears;
+mod wires;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,12 +18,14 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use faults::Damage;
 pub use kernels::Settings;
+pub use tears::{Tearing, Torn};
 
 use crate::dispatcher::{Clock, Dispatcher, FAST_POLL, Hold, SLOW_POLL};
 use crate::error::{Error, Result};
 use crate::shared::Shared;
 use crate::store::{Backend, Format, ScratchStore};
-use faults::Wire;
+use races::Race;
+use wires::Wire;
 
 pub const LEASE: SignedDuration = SignedDuration::from_mins(5);
 pub const APPROVAL_TTL: SignedDuration = SignedDuration::from_mins(15);
@@ -31,7 +37,8 @@ const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 pub struct Sandbox {
     // Declared first, so that the workers are killed before their store is removed.
     dispatcher: Dispatcher,
-    wire: Option<Wire>,
+    race: Race,
+    wires: HashMap<Worker, Wire>,
     store: Box<dyn ScratchStore>,
     settings: Settings,
     /// Whether a kernel has opened the store since it was emptied.
@@ -46,7 +53,8 @@ impl Sandbox {
         let (dispatcher, store) = (Dispatcher::new(shared)?, backend.create()?);
         Ok(Self {
             dispatcher,
-            wire: None,
+            race: Race::default(),
+            wires: HashMap::new(),
             store,
             settings,
             is_used: false,
@@ -98,7 +106,7 @@ impl Sandbox {
     /// Ends every step that is still in flight, and every hold.
     pub fn settle(&mut self) -> Result {
         let abandoned = self.dispatcher.abandon_steps(2 * self.wait_that_shows());
-        self.store.release(&mut self.dispatcher).and(self.repair_store()).and(abandoned)
+        self.end_hold().and(self.deliver_late_write()).and(self.repair_store()).and(abandoned)
     }
 
     /// Has this many workers outlive each history.
@@ -150,10 +158,7 @@ impl Sandbox {
             Change::RequiresApprovedPolicy(on) => settings.requires_approved_policy = on,
             Change::Lease(lease) => self.dispatcher.lease = lease,
             Change::RealClock(shift) => self.dispatcher.clock = Clock::Real(shift),
-            Change::Wired => {
-                settings.is_wired = true;
-                self.wire = Some(self.wire.take().map_or_else(|| Wire::to(&*self.store), Ok)?);
-            }
+            Change::Wired => settings.is_wired = true,
         }
         self.dispatcher.workers.outdate_kernels();
         self.record(Event::Configured(change));
@@ -217,14 +222,22 @@ impl Sandbox {
 
     /// Waits until the step has replied or is held at a hook, or else until `limit`. Says which.
     pub fn until_rest(&mut self, id: StepId, limit: Option<Instant>) -> Result<bool> {
-        let store = &mut self.store;
-        let poll = if store.may_block() { 8 * FAST_POLL } else { SLOW_POLL };
-        self.dispatcher.until(id, poll, |dispatcher, silent| {
-            if silent {
-                store.unblock(dispatcher)?;
+        let (began, patience) = (Instant::now(), self.shared().patience());
+        let is_over = |via: &mut Dispatcher| {
+            via.pending(id).rests() || limit.is_some_and(|it| Instant::now() > it)
+        };
+        // The step may come to wait for a racer's lock, or for a write that the wire makes late.
+        while self.store.may_block() || self.holds_at_a_tap() || self.settings.is_wired {
+            if self.dispatcher.serve_for(8 * FAST_POLL, 8 * FAST_POLL, is_over)? {
+                return Ok(self.dispatcher.pending(id).rests());
             }
-            Ok(dispatcher.pending(id).rests() || limit.is_some_and(|it| Instant::now() > it))
-        })?;
+            if began.elapsed() > patience {
+                return Err(self.dispatcher.time_out(id));
+            }
+            self.unblock_rival(began.elapsed())?;
+            self.unblock_late_write(began.elapsed())?;
+        }
+        self.dispatcher.until(id, SLOW_POLL, |via, _| Ok(is_over(via)))?;
         Ok(self.dispatcher.pending(id).rests())
     }
 

@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
+use crate::shared::Shared;
 use crate::wire::{Proxy, Tap};
 
 /// Where a run makes its stores.
@@ -23,8 +24,8 @@ pub trait Backend: Send + Sync {
     /// What a subject declares if it can open such a store.
     fn capability(&self) -> Capability;
 
-    /// What the subject must declare for this feature, or why these stores do not have it.
-    fn requires(&self, feature: StoreFeature) -> std::result::Result<&[Capability], &str>;
+    /// Why these stores do not have this feature, if they do not.
+    fn lacks(&self, feature: StoreFeature) -> Option<&str>;
 
     /// How many sandboxes are worth having at once.
     fn usual_sandboxes(&self) -> usize;
@@ -86,7 +87,11 @@ pub trait ScratchStore: Send {
 
     fn accept_writes(&mut self) -> Result;
 
-    /// Sends a step, and holds it in the window if it gets there. Says whether it is held.
+    /// What holds a racer of this subject.
+    fn holder(&self, subject: &Shared) -> Holder;
+
+    /// For [`Holder::Store`]: sends a step, and holds it in the window if it gets there. Says whether
+    /// it is held.
     fn hold(&mut self, via: &mut Dispatcher, window: Window, racer: Step)
     -> Result<(StepId, bool)>;
 
@@ -103,9 +108,18 @@ pub trait ScratchStore: Send {
         Ok(())
     }
 
-    /// A proxy in front of this store, and the store's URL through it.
-    fn wire(&self, _tap: Arc<Tap>) -> Result<(Proxy, String)> {
+    /// Whether one of the backends `waiters`, or else anyone, waits for a lock of one of `holders`.
+    fn blocks(&mut self, _holders: &[i32], _waiters: Option<&[i32]>) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn wire(&self, _tap: Arc<Tap>) -> Result<Proxied> {
         Err(Error::Unsupported("this store has no connection to tear".into()))
+    }
+
+    /// Its URL through a proxy from [`ScratchStore::wire`].
+    fn url_through(&self, _proxy: &Proxy) -> String {
+        self.url()
     }
 
     /// How far the store's clock is ahead of this host's, and the most that this can be off by.
@@ -125,6 +139,20 @@ pub trait ScratchStore: Send {
         };
         self.select(table, &clauses)
     }
+}
+
+/// A way to a store through a proxy.
+pub struct Proxied {
+    pub proxy: Proxy,
+    pub backends: Arc<postgres::Backends>,
+}
+
+/// What holds a racer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Holder {
+    Store,
+    Proxy,
+    Tracer,
 }
 
 /// Which writes to a table are meant.
@@ -156,6 +184,15 @@ pub struct Window {
     pub tables: &'static [Table],
     /// How many such writes it is let through first.
     pub index: usize,
+    pub counting: Counting,
+}
+
+/// What a window's index counts where a tap holds the racer, which cannot tell the tables.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Counting {
+    /// The rounds of one race. Each takes a statement that none before it has.
+    Rounds,
+    Writes,
 }
 
 /// Which of a step's writes are of interest.

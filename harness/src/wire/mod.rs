@@ -12,7 +12,7 @@ mod sqlite;
 mod statement;
 mod tap;
 
-pub use proxy::{Protocol, Proxy, Request, Upstream};
+pub use proxy::{Protocol, Proxy, Request, Stream, Upstream};
 pub use sqlite::Tracer;
 pub use statement::{Effect, Statement};
 pub use tap::{Aim, Plan, Point, Tap};

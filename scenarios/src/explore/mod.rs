@@ -3,6 +3,7 @@
 mod examples;
 mod generator;
 mod policies;
+mod reach;
 mod replay;
 mod rows;
 mod shrink;
@@ -61,7 +62,8 @@ pub fn explore(
             && picker.applies(&SUITES[guarantee.index()]).is_ok()
     };
     let policies = Policies::new(picker.whole_policy().policy);
-    let can_race = require_feature(shared, *backend, StoreFeature::ForcedRace).is_ok();
+    let can_race = require_feature(*backend, StoreFeature::ForcedRace).is_ok()
+        && reach::can_hold(sandboxes, &policies);
     let generator = Generator::new(&policies, shared, can_race, is_wanted, options.seed);
     let aimed_at = generator.guarantees();
     let explorer = Explorer { replayer: Replayer { sandboxes, policies: &policies }, progress };

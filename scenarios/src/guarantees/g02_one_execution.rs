@@ -71,7 +71,6 @@ pub fn suite() -> Suite {
         .using(StoreFeature::ForcedRace),
         scenario("lost-race", "The loser of a race for a key keeps its approval.", lost_race)
             .on(&[KEYED])
-            .with(&[Can::Records])
             .using(StoreFeature::ForcedRace),
         scenario(
             "late-grant",
@@ -276,13 +275,25 @@ fn race(t: &mut Trial, case: &Case) -> Checked {
 }
 
 fn lost_race(t: &mut Trial, case: &Case) -> Checked {
+    let has_records = t.can(Can::Records);
+    if !has_records {
+        t.sandbox.shared().require(Can::Execute)?;
+    }
     t.each_window(Span::Admission, &[Table::Effects], |t, window| {
-        let asked = call(&t.another(case)?);
+        let case = t.another(case)?;
+        let asked = call(&case);
         let (slow, quick) = (t.approval_for(&asked)?, t.approval_for(&asked)?);
         let Some(racer) = t.hold(window, asked.clone().presenting(&slow))? else { return Ok(()) };
-        let rival_ran = t.run(asked.presenting(&quick))?.ran();
+        let rival_ran = t.run(asked.clone().presenting(&quick))?.ran();
         drop(t.release(racer)?);
-        t.records().approval_is(if rival_ran { &slow } else { &quick }, "granted")
+        let losers = if rival_ran { &slow } else { &quick };
+        if has_records {
+            return t.records().approval_is(losers, "granted");
+        }
+        // With no records to read, an approval shows that it is unspent by being spent.
+        let elsewhere = asked.presenting(losers).under_key(format!("{}:loser", key(&case)));
+        let mut outcome = t.run(elsewhere)?;
+        outcome.check("the loser's approval is still good", outcome.reason() != Some("consumed"))
     })
 }
 
@@ -327,6 +338,7 @@ fn torn(t: &mut Trial, case: &Case, earlier_attempts: usize) -> Checked {
         let approved = t.cleared(call(case).remote(Does::Declines))?;
         t.call_torn(plan, approved.clone())?;
         drop(t.run(approved.clone())?);
+        t.sandbox.deliver_late_write()?;
         if case.effect_key.is_some() {
             drop(t.run(approved.under_key(OTHER_KEY))?);
         }

@@ -89,7 +89,10 @@ pub fn suite() -> Suite {
         scenario(
             "torn-renewal",
             "A COMMIT lost during a renewal does not make the remote act twice.",
-            |t, case| torn(t, case, 1),
+            |t, case| {
+                freed_late(t, case)?;
+                torn(t, case, 1)
+            },
         )
         .on(&[RENEWS_OFTEN])
         .using(StoreFeature::TornConnection),
@@ -379,9 +382,25 @@ fn torn(t: &mut Trial, case: &Case, failures: usize) -> Checked {
         let attempt = t.cleared(call(case))?;
         t.call_torn(plan, attempt)?;
         drop(t.run(call(case))?);
-        t.pass_lease(SECOND)?;
+        t.sandbox.deliver_late_write()?;
+        // A real lease takes seconds to pass.
+        if t.sandbox.has_injected_clock() || plan.has_lost_a_commit() {
+            t.pass_lease(SECOND)?;
+        }
         drop(t.run(call(case))?);
         t.called_at_most(failures + 1)
+    })
+}
+
+/// The write that frees a key after a decline lands once the next attempt has come and gone.
+fn freed_late(t: &mut Trial, case: &Case) -> Checked {
+    t.each_late_write(|t, plan| {
+        let declined = t.cleared(call(case).remote(Does::Declines))?;
+        t.call_torn(plan, declined)?;
+        drop(t.run(call(case))?);
+        t.sandbox.deliver_late_write()?;
+        drop(t.run(call(case))?);
+        t.called_at_most(2)
     })
 }
 

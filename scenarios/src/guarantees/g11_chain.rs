@@ -2,6 +2,8 @@
 //!
 //! Receipts are altered where they are stored, and the deployment's own check is asked.
 
+use std::collections::HashSet;
+
 use ctrlrun_kernel::internal::json;
 
 use super::g06_unknown_actions::stranger;
@@ -71,13 +73,13 @@ pub fn suite() -> Suite {
         })
         .only_when_exploring(),
     ];
-    Suite::new(
-        G11,
-        Applies::ToAnyListedAction,
-        &[Can::Policy, Can::Chain, Can::StoreFormat],
-        scenarios,
-    )
-    .about_records()
+    // A race needs no edit, so it can be played on a schema that the grader does not know.
+    let scenarios = scenarios.map(|it| match it.feature {
+        Some(StoreFeature::ForcedRace) => it,
+        _ => it.with(&[Can::StoreFormat]),
+    });
+    Suite::new(G11, Applies::ToAnyListedAction, &[Can::Policy, Can::Chain], scenarios)
+        .about_records()
 }
 
 /// A break's name, and its place where the guarantee gives one.
@@ -348,6 +350,9 @@ fn cut_tail(t: &mut Trial) -> Checked {
 }
 
 fn race(t: &mut Trial, case: &Case) -> Checked {
+    if !t.can(Can::StoreFormat) {
+        t.expectations.note("no receipt was altered, since that needs `store_format`");
+    }
     t.each_window(Span::Settlement, &[Table::Chain, Table::Receipts], |t, window| {
         let attempt = call(&t.another(case)?);
         let racer = t.cleared(attempt)?;
@@ -355,9 +360,15 @@ fn race(t: &mut Trial, case: &Case) -> Checked {
         let Some(racer) = t.hold(window, racer)? else { return Ok(()) };
         t.run(stranger(&t.policy(), t.now()).0)?.is_stopped()?;
         t.release(racer)?.commits()?;
-        let added =
-            t.records().all(Table::Receipts)?.unwrap_or_default().len().saturating_sub(before);
-        t.expect(added == 2, "both calls leave their receipt", format!("{added} did"))?;
+        if let Some(receipts) = t.records().all(Table::Receipts)? {
+            let added = receipts.len().saturating_sub(before);
+            t.expect(added == 2, "both calls leave their receipt", format!("{added} did"))?;
+            // The deployment's own check may be as careless as its writer.
+            let mut links = receipts.iter().filter_map(|it| it["prev_hash"].as_str());
+            let mut seen = HashSet::new();
+            let is_forked = links.any(|link| !seen.insert(link));
+            t.expect(!is_forked, "each receipt follows another", "two have one `prev_hash`")?;
+        }
         is_whole(t)
     })
 }

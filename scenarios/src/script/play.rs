@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use ctrlrun_harness::internal::{Hold, HttpServer, Pick, Table, Treats, Window};
+use ctrlrun_harness::internal::{Counting, Hold, HttpServer, Pick, Table, Treats, Window};
 use ctrlrun_model::internal::protocol::{Capability, Hook, HttpStep, Kind, Op, Via};
 use ctrlrun_model::internal::{Change, Does, Event, Step, StepId, Worker};
 use serde_json::{Value, json};
@@ -65,12 +65,16 @@ impl Plan {
     ) -> Result<(), (NotPassed, Option<usize>)> {
         let (saved, in_flight, current) = Default::default();
         let mut player = Player { plan: self, t, saved, in_flight, current };
-        player.play_all(sent).map_err(|why| (why, player.current))
+        let played = player.play_all(sent);
+        player.t.unless_out_of_reach(played).map_err(|why| (why, player.current))
     }
 }
 
 impl<'p> Player<'p, '_, '_> {
     fn play_all(&mut self, sent: &mut Vec<Option<StepId>>) -> Checked {
+        if self.plan.forces_a_race() {
+            self.t.sandbox.prepare_races()?;
+        }
         self.t.verify_approvers(self.plan.verifies_approvers)?;
         self.plan.now.into_iter().try_for_each(|now| self.t.set_clock(now))?;
         for (at, step) in self.plan.steps.iter().enumerate() {
@@ -171,7 +175,8 @@ impl<'p> Player<'p, '_, '_> {
                 Ok((id, is_held))
             }
             Some(Place::Write(span, number)) => {
-                let window = Window { span, tables: RACED, index: number - 1 };
+                let window =
+                    Window { span, tables: RACED, index: number - 1, counting: Counting::Writes };
                 Ok(self.t.sandbox.hold(window, self.t.with_terms(request))?)
             }
         }

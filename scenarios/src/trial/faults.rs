@@ -1,14 +1,13 @@
-//! The faults that scenarios inject: forced races, torn connections and edits to the store.
+//! The faults that scenarios inject: forced races and edits to the store.
 //!
 //! A scenario does not know which write is the careless one, so it plays a round at each in turn,
 //! and one undisturbed, as its control.
 
-use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use ctrlrun_harness::internal::{Hold, Pick, Span, Table, Window};
+use ctrlrun_harness::internal::{Counting, Error, Hold, Pick, Span, Table, Window};
 use ctrlrun_model::internal::protocol::{Hook, Kind};
-use ctrlrun_model::internal::{Change, Event, Loss, Step, StepId, Tear, Worker};
+use ctrlrun_model::internal::{Event, Step, StepId, Worker};
 
 use super::{Attempt, Outcome, Trial};
 use crate::not_passed::{Checked, NotPassed};
@@ -16,13 +15,7 @@ use crate::not_passed::{Checked, NotPassed};
 /// One racer that is held inside a write keeps the others from the barrier, so it has a limit.
 const BARRIER: Duration = Duration::from_millis(500);
 /// More than any call needs, so a racer that writes for ever does not keep the run from ending.
-const MOST_WINDOWS: usize = 64;
-
-/// Where a round tears the connection, and whether its call got there.
-pub struct TearPlan {
-    tear: Option<Tear>,
-    is_torn: Cell<bool>,
-}
+pub(super) const MOST_WINDOWS: usize = 256;
 
 impl<'a> Trial<'a> {
     /// Plays `round` once for each window, until its racer gets through without being held.
@@ -30,26 +23,48 @@ impl<'a> Trial<'a> {
         &mut self,
         span: Span,
         tables: &'static [Table],
+        round: impl FnMut(&mut Self, Window) -> Checked,
+    ) -> Checked {
+        self.sandbox.prepare_races()?;
+        let first = Window { span, tables, index: 0, counting: Counting::Rounds };
+        let played = self.rounds(first, round);
+        self.unless_out_of_reach(played)
+    }
+
+    fn rounds(
+        &mut self,
+        first: Window,
         mut round: impl FnMut(&mut Self, Window) -> Checked,
     ) -> Checked {
+        let missed_before = self.sandbox.missed_holds();
         for index in 0..MOST_WINDOWS {
             let began = self.sandbox.history().events.len();
-            round(self, Window { span, tables, index })?;
+            round(self, Window { index, ..first })?;
             let events = &self.sandbox.history().events[began..];
-            match events.iter().any(|event| matches!(event, Event::Held(..))) {
-                true => {}
-                false if index > 0 => return Ok(()),
-                false if self.expectations.missed_call.is_some() => {
-                    return Err(
-                        NotPassed::broken("the racer gets to its write", "it did not").in_control()
-                    );
-                }
-                false => {
-                    return Err(NotPassed::error("the racer could not be held before any write"));
-                }
+            if !events.iter().any(|event| matches!(event, Event::Held(..))) {
+                let holds = index - (self.sandbox.missed_holds() - missed_before);
+                return if holds > 0 { Ok(()) } else { Err(self.never_held(first.span)) };
             }
         }
-        Err(NotPassed::error(format!("the racer was still writing after {MOST_WINDOWS} writes")))
+        Err(NotPassed::error(format!("the racer was still writing after {MOST_WINDOWS} windows")))
+    }
+
+    fn never_held(&self, span: Span) -> NotPassed {
+        if self.expectations.missed_call.is_some() {
+            return NotPassed::broken("the racer gets to its write", "it did not").in_control();
+        }
+        let unexcused = || NotPassed::error("the racer could not be held before any write");
+        self.sandbox.excuse_for_no_hold(span).map_or_else(unexcused, Into::into)
+    }
+
+    /// A driver that was sent to a proxy which it cannot reach is not to blame for what came of that.
+    pub fn unless_out_of_reach(&self, played: Checked) -> Checked {
+        match played {
+            Err(NotPassed::Error(_) | NotPassed::Broken(_)) if self.sandbox.is_wire_unreached() => {
+                Err(Error::out_of_the_wires_reach().into())
+            }
+            other => other,
+        }
     }
 
     /// Starts a step in the second worker and holds it in the window. Past the last window there is
@@ -109,43 +124,6 @@ impl<'a> Trial<'a> {
         steps.iter().for_each(|id| self.sandbox.let_go(*id, Hold::Nothing));
         let released = Instant::now();
         steps.into_iter().try_for_each(|id| judge(self.finish_released(id, released)?))
-    }
-
-    /// Plays `round` untorn, and then twice for each commit: without the commit,
-    /// and without its reply. Every round starts over, so that the count holds.
-    pub fn each_tear(&mut self, mut round: impl FnMut(&mut Self, &TearPlan) -> Checked) -> Checked {
-        self.configure(Change::Wired)?;
-        let mut play = |tear| {
-            let plan = TearPlan { tear, is_torn: Cell::new(false) };
-            self.start_over()?;
-            round(self, &plan).map(|()| plan.is_torn.get())
-        };
-        play(None).map_err(NotPassed::in_control)?;
-        for commit in 1..=MOST_WINDOWS {
-            if !play(Some(Tear { commit, loss: Loss::Request }))? {
-                let none = || NotPassed::error("the proxy saw no write to tear");
-                return if commit == 1 { Err(none()) } else { Ok(()) };
-            }
-            if !play(Some(Tear { commit, loss: Loss::Reply }))? {
-                let why = format!("commit {commit} never came, so nothing was torn");
-                return Err(NotPassed::error(why));
-            }
-        }
-        Err(NotPassed::error(format!("the call was still writing after {MOST_WINDOWS} commits")))
-    }
-
-    /// Makes a call through the wire. Torn, it may end in any way; untorn, it has to run.
-    pub fn call_torn(&mut self, plan: &TearPlan, attempt: Attempt) -> Checked {
-        plan.tear.into_iter().try_for_each(|tear| self.sandbox.arm_wire(tear))?;
-        let outcome = self.perform(attempt.on(Worker::SECOND));
-        let ended = outcome.map(|it| (it.ran(), it.to_string()));
-        plan.is_torn.set(self.sandbox.disarm_wire()?);
-        match ended? {
-            (false, observed) if plan.tear.is_none() => {
-                Err(NotPassed::broken("untorn, the call runs", observed))
-            }
-            _ => Ok(()),
-        }
     }
 
     /// Overwrites one stored value, as someone with access to the database can.

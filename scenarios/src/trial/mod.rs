@@ -13,6 +13,7 @@ mod outcome;
 mod records;
 mod rivals;
 mod steps;
+mod tears;
 mod terms;
 mod voice;
 

@@ -1,5 +1,6 @@
 //! Scratch stores on Postgres: a schema a sandbox, emptied between scenarios.
 
+mod backends;
 mod connection;
 mod hold;
 mod server;
@@ -12,14 +13,19 @@ use ctrlrun_model::internal::{Step, StepId};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+pub use backends::Backends;
 pub use server::Server;
 
-use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window, Writes};
+use super::{
+    Backend, Format, Holder, Location, Proxied, ScratchStore, StoreFeature, Table, Window, Writes,
+};
 use crate::cleanup::Cleanup;
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
+use crate::shared::Shared;
 use crate::wire::postgres::Endpoint;
 use crate::wire::{Proxy, Tap};
+use backends::Listing;
 use connection::Connection;
 
 /// The grader's own, and those of two workers: each may read beside a write, and the second may
@@ -50,15 +56,10 @@ impl Backend for Postgres {
         Capability::Postgres
     }
 
-    fn requires(&self, feature: StoreFeature) -> std::result::Result<&[Capability], &str> {
-        match feature {
-            StoreFeature::OwnClock => Ok(&[]),
-            _ if self.server.pooled => {
-                Err("it needs a direct connection, and --store-url leads to a transaction pooler")
-            }
-            StoreFeature::ForcedRace => Ok(&[Capability::StoreFormat]),
-            StoreFeature::TornConnection => Ok(&[]),
-        }
+    fn lacks(&self, feature: StoreFeature) -> Option<&str> {
+        (self.server.pooled && feature != StoreFeature::OwnClock).then_some(
+            "it needs a direct connection, and --store-url leads to a transaction pooler",
+        )
     }
 
     fn usual_sandboxes(&self) -> usize {
@@ -71,10 +72,13 @@ impl Backend for Postgres {
     }
 
     fn create(&self) -> Result<Box<dyn ScratchStore>> {
+        let stem = format!("{}{}", self.prefix, self.made.fetch_add(1, Ordering::Relaxed));
         Ok(Box::new(Schema {
             connection: self.server.reconnect()?,
             server: Arc::clone(&self.server),
-            name: format!("{}{}", self.prefix, self.made.fetch_add(1, Ordering::Relaxed)),
+            name: stem.clone(),
+            stem,
+            remade: 0,
             lock: rand::random_range(1..i32::MAX),
             made: false,
             trigger: None,
@@ -92,6 +96,9 @@ struct Schema {
     server: Arc<Server>,
     connection: Connection,
     name: String,
+    /// Its first name, and how many it has had since.
+    stem: String,
+    remade: u64,
     /// Names this sandbox's advisory locks, which are shared by the whole database.
     lock: i32,
     made: bool,
@@ -115,7 +122,12 @@ impl ScratchStore for Schema {
         if self.made && format == Format::Shared {
             return self.delete_records();
         }
-        self.remove()?;
+        if self.made {
+            self.remove()?;
+            // Never the same name twice: a driver may remember that it has made its tables there.
+            self.remade += 1;
+            self.name = format!("{}_{}", self.stem, self.remade);
+        }
         self.made = true;
         self.connection.texts(&format!("CREATE SCHEMA {}", self.name))?;
         Ok(())
@@ -167,6 +179,10 @@ impl ScratchStore for Schema {
         Ok(())
     }
 
+    fn holder(&self, subject: &Shared) -> Holder {
+        if subject.can(Capability::StoreFormat) { Holder::Store } else { Holder::Proxy }
+    }
+
     fn hold(
         &mut self,
         via: &mut Dispatcher,
@@ -188,10 +204,24 @@ impl ScratchStore for Schema {
         hold::unblock(self, via)
     }
 
-    fn wire(&self, tap: Arc<Tap>) -> Result<(Proxy, String)> {
-        let proxy = Proxy::start(Endpoint::new(&self.server.options)?, tap)?;
-        let url = self.server.url(&self.name, Some(proxy.port));
-        Ok((proxy, url))
+    fn blocks(&mut self, holders: &[i32], waiters: Option<&[i32]>) -> Result<bool> {
+        let among = waiters.map(|ids| format!("AND pid = ANY(ARRAY{ids:?}::int[])"));
+        let query = format!(
+            "SELECT pid::text FROM pg_locks WHERE NOT granted {}
+             AND pg_blocking_pids(pid) && ARRAY{holders:?}::int[]",
+            among.unwrap_or_default()
+        );
+        Ok(!self.connection.texts(&query)?.is_empty())
+    }
+
+    fn wire(&self, tap: Arc<Tap>) -> Result<Proxied> {
+        let (endpoint, backends) = (Endpoint::new(&self.server.options)?, Arc::default());
+        let proxy = Proxy::start(Listing { endpoint, backends: Arc::clone(&backends) }, tap)?;
+        Ok(Proxied { proxy, backends })
+    }
+
+    fn url_through(&self, proxy: &Proxy) -> String {
+        self.server.url(&self.name, Some(proxy.port))
     }
 
     fn clock_lead(&mut self) -> Result<(SignedDuration, SignedDuration)> {

@@ -14,9 +14,10 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde_json::Value;
 
-use super::{Backend, Format, Location, ScratchStore, StoreFeature, Table, Window, Writes};
+use super::{Backend, Format, Holder, Location, ScratchStore, StoreFeature, Table, Window, Writes};
 use crate::dispatcher::Dispatcher;
 use crate::error::{Error, Result};
+use crate::shared::Shared;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// With less room than this on the disk, or under the limit on a file's size, a write of the
@@ -33,14 +34,14 @@ impl Backend for Sqlite {
         Capability::Sqlite
     }
 
-    fn requires(&self, feature: StoreFeature) -> std::result::Result<&[Capability], &str> {
+    fn lacks(&self, feature: StoreFeature) -> Option<&str> {
         match feature {
-            StoreFeature::ForcedRace => Ok(&[Capability::StoreFormat, Capability::Step]),
+            StoreFeature::ForcedRace => None,
             StoreFeature::TornConnection => {
-                Err("it needs a connection to tear: give --store-url a Postgres URL")
+                Some("it needs a connection to tear: give --store-url a Postgres URL")
             }
             StoreFeature::OwnClock => {
-                Err("it needs a store with a clock of its own: give --store-url a Postgres URL")
+                Some("it needs a store with a clock of its own: give --store-url a Postgres URL")
             }
         }
     }
@@ -173,6 +174,10 @@ impl ScratchStore for File {
 
     fn literal(&self, text: &str) -> String {
         format!("CAST(x'{}' AS TEXT)", hex::encode(text))
+    }
+
+    fn holder(&self, subject: &Shared) -> Holder {
+        if subject.can(Capability::Step) { Holder::Store } else { Holder::Tracer }
     }
 
     fn hold(

@@ -102,10 +102,12 @@ fn records_can_be_read_through_the_driver() {
     .report();
     assert_eq!(
         (report.guarantees("pass"), report.guarantees("not_applicable")),
-        (vec!["G2", "G14", "G16", "G19"], vec!["G11"])
+        (vec!["G2", "G11", "G14", "G16", "G19"], vec![])
     );
     assert_eq!(report.scenario("G2/replay")["notes"].to_string(), "[]");
-    assert!(report.scenario("G2/race")["reason"].as_str().unwrap().contains("store_format"));
+    assert_eq!(report.scenario("G2/race")["status"], "pass");
+    assert!(report.scenario("G11/edited")["reason"].as_str().unwrap().contains("store_format"));
+    assert!(report.scenario("G11/race")["notes"].to_string().contains("no receipt was altered"));
 }
 
 #[test]

@@ -66,15 +66,17 @@ fn behind_a_relay_a_race_is_forced_or_is_said_not_to_be() {
 
 #[test]
 fn a_row_says_so_when_no_race_was_forced() {
-    let row_of = |driver: &str| {
+    let Some(server) = postgres() else { return };
+    let Some(pooler) = server.pooler_url() else { return };
+    let row_on = |store: &str| {
         let output =
-            verify(&["--example", "--drain=0", "--only", "G4", "--driver", driver]).output();
+            verify(&["--example", "--drain=0", "--only", "G4", "--store-url", store]).output();
         let text = String::from_utf8(output.stdout).unwrap();
         assert_eq!(text.lines().filter(|line| line.contains("SKIP")).count(), 1, "{text}");
         text.split_whitespace().collect::<Vec<_>>().join(" ")
     };
-    assert!(row_of(&faulty("private-format")).contains("graded; no race was forced)"));
-    assert!(!row_of(&faulty("slow-clock")).contains("no race"));
+    assert!(row_on(&pooler).contains("graded; no race was forced)"));
+    assert!(!row_on("sqlite").contains("no race"));
 }
 
 /// Ten pigeons, nine holes: only a call that seats them all reaches the last rule.

@@ -8,6 +8,7 @@ mod false_verdicts;
 mod faulty_stores;
 mod manual;
 mod one_process;
+mod own_schemas;
 mod postgres;
 mod python;
 mod release;
