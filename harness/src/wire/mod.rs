@@ -6,11 +6,13 @@
 pub mod postgres;
 mod proxy;
 pub mod redis;
+#[cfg(target_os = "linux")]
+mod sleepers;
 mod sqlite;
 mod statement;
 mod tap;
 
-pub use proxy::{Protocol, Proxy, Request, Upstream};
+pub use proxy::{Protocol, Proxy, Request, Stream, Upstream};
 pub use sqlite::Tracer;
 pub use statement::{Effect, Statement, shortened};
 pub use tap::{Aim, Plan, Point, Tap};

@@ -1,5 +1,7 @@
 //! What can be done to a gate: holds and tears on the wire, kills, and a store that is away.
 
+use std::time::Duration;
+
 use ctrlrun_model::internal::{Event, Release, Worker};
 
 use super::GateSandbox;
@@ -22,6 +24,14 @@ impl GateSandbox<'_> {
         let point = self.workers[worker.0].release();
         self.unmark_held(worker);
         point
+    }
+
+    /// Waits until the server has dealt with a late statement that was released, or waits itself.
+    pub fn until_delivered(&mut self, worker: Worker, limit: Duration) -> Result {
+        self.serve(limit, |it| {
+            Ok(!it.workers[worker.0].tap.has_late_connection() || it.store.has_waiter()?)
+        })
+        .map(drop)
     }
 
     pub(super) fn unmark_held(&mut self, worker: Worker) {

@@ -183,6 +183,7 @@ fn cut(t: &mut Trial, flow: Flow, plan: &Plan) -> Checked<Option<Point>> {
     // What was delayed lands while the retry is at the remote, if that gets there.
     let retry = t.attempt(step.on(FIRST).paused())?;
     let point = t.sandbox.release(SECOND);
+    t.sandbox.until_delivered(SECOND, LONG_WAIT)?;
     t.heal(SECOND)?;
     t.tries(step.clone())?;
     [retry, first].into_iter().try_for_each(|id| t.finish(id).map(drop))?;

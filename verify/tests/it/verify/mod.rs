@@ -9,6 +9,7 @@ mod faulty_stores;
 mod gate_files;
 mod manual;
 mod one_process;
+mod own_schemas;
 mod postgres;
 mod python;
 mod release;
