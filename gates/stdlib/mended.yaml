@@ -1,0 +1,11 @@
+name: mended refunds
+start: python3 mended.py
+env:
+  PORT: "{port}"
+  DATABASE: "{store}"
+  PROVIDER_URL: "{remote}/refunds"
+store: sqlite
+call:
+  post: /refunds
+  headers: { Idempotency-Key: "{key}" }
+  json: { id: "{key}", amount: "{amount}" }
