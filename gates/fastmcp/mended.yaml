@@ -1,0 +1,16 @@
+name: FastMCP elicitation, mended
+start: python fastmcp_app.py
+env:
+  MENDED: "1"
+  PORT: "{port}"
+  PROVIDER_URL: "{remote}/refunds"
+  STATE_KEY: only-for-grading-never-for-production
+  FASTMCP_CHECK_FOR_UPDATES: "off"
+  FASTMCP_TELEMETRY_MODE: "off"
+  REDIS_URL: "{store}"
+store: redis
+mcp: /mcp
+approval:
+  ask: { tool: refund, arguments: { id: "{key}", amount: "{amount}" } }
+  approve: { elicit: accept, content: {} }
+  deny: { elicit: decline }

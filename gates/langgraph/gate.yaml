@@ -1,0 +1,11 @@
+name: LangGraph
+start: uvicorn langgraph_app:app --port {port}
+env:
+  DATABASE_URL: "{store}"
+  PROVIDER_URL: "{remote}/refunds"
+  LANGSMITH_TRACING: "false"
+store: postgres
+approval:
+  ask: { post: "/threads/{key}", json: { id: "{key}", amount: "{amount}" }, ticket: /interrupt }
+  approve: { post: "/threads/{key}/{ticket}/approve" }
+  deny: { post: "/threads/{key}/{ticket}/reject" }
