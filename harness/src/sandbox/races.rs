@@ -1,13 +1,13 @@
 //! Holding a racer while a rival goes by.
 //!
-//! A store holds the racer itself where it can: by a trigger on the shared format, or by stepping it
-//! on SQLite. Otherwise the racer's tap does, before a statement on Postgres and before a transaction
+//! A store holds the racer itself on the shared format: by a trigger, or by stepping it on SQLite.
+//! Otherwise the racer's tap does, before a statement on Postgres and before a transaction
 //! on SQLite, which needs no knowledge of the schema.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use ctrlrun_model::internal::protocol::{Capability, Hook};
+use ctrlrun_model::internal::protocol::Hook;
 use ctrlrun_model::internal::{Change, Event, Fault, Release, Step, StepId, Worker};
 
 use super::Sandbox;
@@ -133,7 +133,7 @@ impl Sandbox {
     /// Why a racer may be sound, and yet have got through its first window without being held.
     pub fn excuse_for_no_hold(&self, span: Span) -> Option<Error> {
         match (self.holder(), span) {
-            (Holder::Store, _) if self.shared().can(Capability::StoreFormat) => None,
+            (Holder::Store, _) => None,
             (_, Span::Settlement) => Some(Error::Unsupported(
                 "the racer could not be held: it was not seen to use the store after its executor"
                     .into(),
