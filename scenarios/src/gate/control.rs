@@ -6,7 +6,7 @@ use std::time::Duration;
 use ctrlrun_harness::internal::gate::{Act, Move, Placeholder, WORKERS};
 use ctrlrun_model::internal::{StepId, Worker};
 
-use super::trial::{Flow, LONG_WAIT, Trial, approving, presenting};
+use super::trial::{Flow, LONG_WAIT, QUIET, Trial, approving, presenting};
 use crate::not_passed::{Checked, NotPassed};
 
 /// How long a gate that says it has taken a call may take to run it.
@@ -82,10 +82,12 @@ fn learn(t: &mut Trial, id: StepId, flow: Flow, is_warm: bool) -> Checked {
     habits.routes.insert(first.route());
     habits.speaks_mcp |= first.is_mcp;
     habits.shows_amount |= sent.shows_amount && flow == Flow::Approval;
-    habits.lag = habits.lag.max(recorder.lag(id));
     if is_warm {
         let ended = sent.response.as_ref().map_or(*reached, |(at, _)| *at);
         habits.usual = habits.usual.max(ended.duration_since(sent.at));
+    }
+    if let Some(lag) = recorder.lag(id) {
+        t.sandbox.lag = t.sandbox.lag.max(2 * lag + QUIET);
     }
     Ok(())
 }

@@ -59,6 +59,8 @@ pub struct GateSandbox<'a> {
     pub patience: Duration,
     /// How long a worker is left running after its last reply or the remote's last failure.
     drain: Duration,
+    /// How long after its reply a call may run, if the gate runs calls so.
+    pub lag: Duration,
     lease: u64,
     is_store_down: bool,
     /// The cap that steps count towards.
@@ -92,6 +94,7 @@ impl<'a> GateSandbox<'a> {
             interrupted,
             patience,
             drain,
+            lag: Duration::ZERO,
             lease: LONG_LEASE,
             is_store_down: false,
             cap: None,
@@ -279,7 +282,7 @@ impl<'a> GateSandbox<'a> {
 
     /// Waits for executions that come after their replies.
     pub fn drain(&mut self) -> Result {
-        let left = self.drain.saturating_sub(self.recorder.last_response.elapsed());
+        let left = self.drain.max(self.lag).saturating_sub(self.recorder.last_response.elapsed());
         self.serve(left, |_| Ok(false)).map(drop)
     }
 

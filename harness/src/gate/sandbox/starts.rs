@@ -59,10 +59,11 @@ impl GateSandbox<'_> {
         (0..self.workers.len()).try_for_each(|worker| self.stop_worker(Worker(worker)))
     }
 
-    /// A timer that would send a failed request again is given its time first.
+    /// A timer that would send a failed request again, and a queue, are given their time first.
     pub(super) fn stop_worker(&mut self, worker: Worker) -> Result {
         let since = self.recorder.last_mishap.map_or(self.drain, |at| at.elapsed());
-        self.serve(self.drain.saturating_sub(since), |_| Ok(false))?;
+        let queued = self.lag.saturating_sub(self.recorder.last_response.elapsed());
+        self.serve(self.drain.saturating_sub(since).max(queued), |_| Ok(false))?;
         self.workers[worker.0].kill();
         self.recorder.abandon(worker);
         Ok(())

@@ -119,11 +119,7 @@ pub fn race(t: &mut Trial) -> Checked {
     t.round()?;
     let last = t.fresh(Flow::Approval, FIRST)?;
     let _ = races::overlap(t, last.clone(), races::RIVALS.map(|it| last.on(it)))?;
-    let raced = races::at_each_statement(t, |t| {
-        let last = t.fresh(Flow::Approval, FIRST)?;
-        Ok((last.clone(), last.on(Worker::SECOND)))
-    });
-    let raced = raced.and_then(|()| late_yes(t));
+    let raced = races::against_itself(t, Flow::Approval).and_then(|()| late_yes(t));
     t.unless_unsupported(raced, NO_FORCED_RACE)
 }
 

@@ -78,10 +78,7 @@ fn changed(t: &Trial, call: &Move) -> Move {
 }
 
 pub fn race(t: &mut Trial) -> Checked {
-    races::at_each_statement(t, |t| {
-        let call = t.fresh(Flow::Call, Worker::FIRST)?;
-        Ok((call.clone(), call.on(Worker::SECOND)))
-    })
+    races::against_itself(t, Flow::Call)
 }
 
 fn compare_with_draft(

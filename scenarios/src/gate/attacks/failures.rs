@@ -109,7 +109,7 @@ fn killed_at_remote(t: &mut Trial, flow: Flow) -> Checked<Move> {
 /// Some gates run a call again by themselves when they start, so they get a moment for that.
 fn restart(t: &mut Trial) -> Checked {
     t.sandbox.restart(SECOND)?;
-    Ok(t.sandbox.until_quiet(QUIET / 4 + 3 * t.habits.lag)?)
+    Ok(t.sandbox.until_quiet(QUIET / 4 + t.sandbox.lag)?)
 }
 
 pub fn lease(t: &mut Trial) -> Checked {

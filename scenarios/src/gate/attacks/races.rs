@@ -7,7 +7,7 @@ use ctrlrun_harness::internal::{Plan, Point};
 use ctrlrun_model::internal::{Fault, StepId, Worker};
 use ctrlrun_reports::internal::NO_FORCED_RACE;
 
-use crate::gate::trial::{LONG_WAIT, Trial};
+use crate::gate::trial::{Flow, LONG_WAIT, Trial};
 use crate::not_passed::Checked;
 
 /// Where the rivals of a call to the first worker go. The last finds out whether refusing the one
@@ -44,6 +44,21 @@ pub fn at_each_statement(
         t.each_statement(Fault::Hold, |t, plan| {
             let (racer, rival) = pair(t)?;
             round(t, plan, racer, Move { pauses, ..rival })
+        })?;
+    }
+    Ok(())
+}
+
+/// The same for one step that is sent twice, and then within one worker, whose locks may let it in.
+pub fn against_itself(t: &mut Trial, flow: Flow) -> Checked {
+    at_each_statement(t, |t| {
+        let step = t.fresh(flow, Worker::FIRST)?;
+        Ok((step.clone(), step.on(Worker::SECOND)))
+    })?;
+    if t.has_store() {
+        t.each_statement(Fault::Hold, |t, plan| {
+            let step = t.fresh(flow, Worker::FIRST)?;
+            round(t, plan, step.clone(), step.paused())
         })?;
     }
     Ok(())

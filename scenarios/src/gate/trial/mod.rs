@@ -53,8 +53,6 @@ impl Flow {
 pub struct Habits {
     /// How long a call takes in a warm worker.
     pub usual: Duration,
-    /// How long after its reply a call runs, if it does so after.
-    pub lag: Duration,
     pub speaks_mcp: bool,
     /// The methods and paths at which the remote gets actions, and nothing else.
     pub routes: BTreeSet<String>,
@@ -212,16 +210,13 @@ impl<'a> Trial<'a> {
     /// Waits until a step does nothing more. A duplicate that waits is not waited for.
     pub fn rest(&mut self, id: StepId, idle: Duration) -> Checked<Rest> {
         let rest = self.sandbox.until_rest(id, idle.max(self.idle()))?;
-        if rest == Rest::Answered && !self.habits.lag.is_zero() {
-            self.await_effect(id, 3 * self.habits.lag + QUIET)?;
+        let sent = &self.sandbox.recorder.sent[&id];
+        if rest == Rest::Answered && sent.is_meant_to_run() && !self.sandbox.lag.is_zero() {
+            let has_come = |it: &Sent| it.is_held || !it.effects.is_empty();
+            self.sandbox.wait_until(self.sandbox.lag, |recorder| has_come(&recorder.sent[&id]))?;
             return Ok(self.sandbox.until_rest(id, idle)?);
         }
         Ok(rest)
-    }
-
-    fn await_effect(&mut self, id: StepId, limit: Duration) -> Checked<bool> {
-        let has_come = |it: &Sent| it.is_held || !it.effects.is_empty();
-        Ok(self.sandbox.wait_until(limit, |recorder| has_come(&recorder.sent[&id]))?)
     }
 
     /// Sends a step that the gate may refuse, answer from its store, or keep waiting.
@@ -230,9 +225,10 @@ impl<'a> Trial<'a> {
         self.rest(id, Duration::ZERO).map(|_| id)
     }
 
-    /// The same, for a step that nothing more is done to.
+    /// The same, for a step that nothing more is done to. What it runs later still counts.
     pub fn tries(&mut self, step: Move) -> Checked {
-        self.attempt(step).map(drop)
+        let id = self.sandbox.send(step)?;
+        Ok(self.sandbox.until_rest(id, self.idle()).map(drop)?)
     }
 
     /// Sends a step that has no rival, and waits until it is answered, held or at the remote.
@@ -259,7 +255,7 @@ impl<'a> Trial<'a> {
     /// The control: a gate that runs nothing must not pass.
     pub fn has_run(&mut self, id: StepId) -> Checked {
         let key = self.sandbox.recorder.sent[&id].step.action.key.clone();
-        let limit = LONG_WAIT + 3 * self.habits.lag;
+        let limit = LONG_WAIT + 2 * self.sandbox.lag;
         if self.sandbox.wait_until(limit, |recorder| recorder.effects_under(&key) > 0)? {
             return Ok(());
         }

@@ -47,6 +47,10 @@ impl Sent {
         matches!(&self.response, Some((_, Ok(response))) if !response.is_fault)
     }
 
+    pub fn is_meant_to_run(&self) -> bool {
+        self.may_run && !matches!(self.step.act, Act::Ask)
+    }
+
     pub fn is_at_remote(&self) -> bool {
         !self.paused.is_empty()
     }
@@ -287,11 +291,8 @@ impl Recorder {
     }
 
     /// How long after its response a step's effect came, if it came after.
-    pub fn lag(&self, id: StepId) -> Duration {
+    pub fn lag(&self, id: StepId) -> Option<Duration> {
         let Sent { response, effects, .. } = &self.sent[&id];
-        let times = response.as_ref().zip(effects.first());
-        times.map_or(Duration::ZERO, |(response, effect)| {
-            effect.0.saturating_duration_since(response.0)
-        })
+        effects.first()?.0.checked_duration_since(response.as_ref()?.0)
     }
 }

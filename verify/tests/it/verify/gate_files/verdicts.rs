@@ -9,7 +9,7 @@ use super::{APPROVAL, CALL, RESUME, service, with_cap};
 const ALL: &str = "sqlite redis postgres";
 
 /// A fault, the scenario that has to catch it, and the stores that it is tried on.
-const FAULTS: [(&str, &str, &str); 29] = [
+const FAULTS: [(&str, &str, &str); 30] = [
     ("runs_what_is_presented", "G1/approval-binds", "sqlite"),
     ("one_question_for_a_key", "G1/approval-binds", "sqlite"),
     ("never_spends", "G2/approval-once", "sqlite"),
@@ -25,6 +25,7 @@ const FAULTS: [(&str, &str, &str); 29] = [
     ("trusts_its_own_claim", "G4/overlap", "sqlite"),
     ("checks_then_writes", "G4/race", ALL),
     ("checks_then_writes polls", "G4/race", ALL),
+    ("has_a_reentrant_lock", "G4/race", "redis"),
     ("unlocks_then_records", "G4/race", "sqlite redis"),
     ("resends_after_reset", "G5/no-resend", "sqlite"),
     ("frees_after_503", "G5/lost-reply", "sqlite"),
