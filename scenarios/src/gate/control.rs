@@ -137,6 +137,9 @@ fn refusal(t: &Trial, id: StepId) -> Option<String> {
         None => {
             return Some("the worker hangs, or needs longer than --driver-timeout gives it".into());
         }
+        Some((_, Err(_))) if !t.gate().listens() => {
+            return Some("the process was killed, or wrote more than a reply holds".into());
+        }
         Some((_, Err(_))) => {
             return Some("the worker crashed, or does not speak plain HTTP on `{port}`".into());
         }

@@ -1,7 +1,5 @@
 //! Starting and stopping a gate's workers.
 
-use std::time::Duration;
-
 use ctrlrun_model::internal::{Event, Worker};
 
 use super::{GateSandbox, LONG_LEASE, WORKERS};
@@ -12,8 +10,8 @@ use crate::gate::store::Store;
 use crate::gate::template::Values;
 use crate::gate::worker::GateWorker;
 
-/// A first start may compile or migrate.
-const SHORTEST_TIME_TO_START: Duration = Duration::from_secs(60);
+/// A start may compile or migrate, so it gets this many times as long as a reply.
+const REPLIES_TO_A_START: u32 = 3;
 
 impl GateSandbox<'_> {
     /// New workers, on an empty store and an empty `{dir}`.
@@ -72,7 +70,7 @@ impl GateSandbox<'_> {
     fn start_worker(&mut self, worker: Worker) -> Result {
         self.recorder.note_start(worker, self.lease != LONG_LEASE);
         self.workers[worker.0].spawn(self.lease)?;
-        let (limit, mut is_ready) = (self.patience.max(SHORTEST_TIME_TO_START), false);
+        let (limit, mut is_ready) = (self.patience * REPLIES_TO_A_START, false);
         self.serve(limit, |it| {
             is_ready = it.workers[worker.0].is_ready();
             Ok(is_ready || it.workers[worker.0].is_gone())
@@ -80,12 +78,18 @@ impl GateSandbox<'_> {
         if is_ready {
             return Ok(());
         }
-        let what = if self.workers[worker.0].is_gone() {
-            "ended before it was ready".into()
+        let (what, help) = if self.workers[worker.0].is_gone() {
+            (
+                "ended before it was ready".into(),
+                "its stderr may say why; `start` runs in the gate file's folder, and has to stay in the foreground",
+            )
         } else {
-            format!("did not answer on its `{{port}}` or its stdout within {} s", limit.as_secs())
+            (
+                format!("was not ready after {} s", limit.as_secs()),
+                "it has to listen on 127.0.0.1 at `{port}`, or speak MCP on stdio; a slow one needs a longer --driver-timeout",
+            )
         };
-        let lines = self.last_lines(worker);
+        let lines = format!("{}\n  help:     {help}", self.last_lines(worker));
         self.workers[worker.0].kill();
         Err(Error::Failed(format!("worker {} {what}\n{lines}", worker.0 + 1)))
     }

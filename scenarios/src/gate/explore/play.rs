@@ -2,6 +2,7 @@
 //! any part of a history is a history.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 use ctrlrun_harness::internal::gate::{
     Act, Action, Move, Placeholder, Question, StoreKind, WORKERS,
@@ -66,10 +67,16 @@ impl Scene {
     }
 
     fn finish(&mut self, t: &mut Trial) -> Checked {
+        // One at a time, or chance would decide their order.
         for worker in WORKERS {
             t.sandbox.release(worker);
+            t.sandbox.until_delivered(worker, t.idle())?;
+            for &id in &self.open {
+                if t.sandbox.recorder.sent[&id].step.worker == worker {
+                    t.rest(id, Duration::ZERO)?;
+                }
+            }
         }
-        self.open.iter().for_each(|id| t.sandbox.recorder.answer(*id));
         self.open.drain(..).try_for_each(|id| t.finish(id).map(drop))
     }
 
