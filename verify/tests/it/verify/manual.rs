@@ -82,9 +82,9 @@ fn the_readme_shows_what_the_broken_example_gets_and_the_mended_one_passes() {
     assert!(
         readme.contains(&fs::read_to_string(in_repository("gates/stdlib/broken.yaml")).unwrap())
     );
-    // Each run has keys of its own.
+    // Each run has keys of its own, and the steps' numbers depend on the version of SQLite.
     let without_keys = |line: &str| {
-        let words = line.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
+        let words = line.split(|c: char| !c.is_alphabetic()).filter(|it| !it.is_empty());
         words
             .filter(|it| it.len() != 12 || it.contains(['a', 'e', 'i', 'o', 'u']))
             .collect::<Vec<_>>()
