@@ -90,7 +90,7 @@ pub trait ScratchStore: Send {
     /// What holds a racer of this subject.
     fn holder(&self, subject: &Shared) -> Holder;
 
-    /// For [`Holder::Store`]: sends a step, and holds it in the window if it gets there. Says whether
+    /// For `Holder::Store`: sends a step, and holds it in the window if it gets there. Says whether
     /// it is held.
     fn hold(&mut self, via: &mut Dispatcher, window: Window, racer: Step)
     -> Result<(StepId, bool)>;
