@@ -214,7 +214,6 @@ impl<'a> GateSandbox<'a> {
         let (mut rest, mut looked, mut idled) = (None, Instant::now(), Duration::ZERO);
         self.serve(self.patience.max(idle), |it| {
             let sent = &it.recorder.sent[&id];
-            let worker = &it.workers[sent.step.worker.0];
             rest = [
                 (sent.is_held, Rest::Held),
                 (sent.is_at_remote(), Rest::AtRemote),
@@ -223,6 +222,7 @@ impl<'a> GateSandbox<'a> {
             .into_iter()
             .find_map(|(is_so, rest)| is_so.then_some(rest));
             if rest.is_none() && looked.elapsed() >= SLOW_POLL {
+                let worker = &it.workers[sent.step.worker.0];
                 idled += if worker.is_working() || it.server.is_working() {
                     Duration::ZERO
                 } else {

@@ -66,6 +66,22 @@ fn a_scratch_database_is_made_and_dropped_over_tls_with_no_password_shown() {
 }
 
 #[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn a_store_that_cannot_be_made_again_ends_the_run_with_the_reason() {
+    let Some(server) = Postgres::start() else { return };
+    server.sql("ALTER ROLE managed CREATEDB");
+    // So small a cap needs an empty store for each call.
+    let revoke = format!(
+        "start: env '{}' -c \"import psycopg; psycopg.connect('{}', autocommit=True).execute('ALTER ROLE managed NOCREATEDB')\"; exec",
+        ctrlrun_testbed::peer_python().display(),
+        server.url()
+    );
+    let text = gate_file("postgres", "", &format!("{CALL}cap: 7")).replace("start: exec", &revoke);
+    let message = grading(&text).args(&["--store-url", &server.managed_url()]).refusal();
+    assert!(message.contains("cannot make a scratch database"), "{message}");
+}
+
+#[test]
 #[ignore = "needs CTRLRUN_PEER_PYTHON and Valkey"]
 fn on_a_redis_of_the_users_only_the_gates_own_keys_are_removed() {
     let port = ctrlrun_testbed::free_port().to_string();
