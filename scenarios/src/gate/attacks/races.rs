@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ctrlrun_harness::internal::gate::{Move, Rest};
+use ctrlrun_harness::internal::gate::{Move, Rest, StoreKind};
 use ctrlrun_harness::internal::{Plan, Point};
 use ctrlrun_model::internal::{Fault, StepId, Worker};
 use ctrlrun_reports::internal::NO_FORCED_RACE;
@@ -55,7 +55,8 @@ pub fn against_itself(t: &mut Trial, flow: Flow) -> Checked {
         let step = t.fresh(flow, Worker::FIRST)?;
         Ok((step.clone(), step.on(Worker::SECOND)))
     })?;
-    if t.has_store() {
+    // On SQLite a thread that is held has its process's mutex for the file, so no other gets by.
+    if matches!(t.gate().store, StoreKind::Postgres | StoreKind::Redis) {
         t.each_statement(Fault::Hold, |t, plan| {
             let step = t.fresh(flow, Worker::FIRST)?;
             round(t, plan, step.clone(), step.paused())
