@@ -93,13 +93,15 @@ fn grade_deployment(args: &Args) -> Outcome {
     let path =
         (!args.example).then(|| policy_file::existing(args.policy.as_deref())).transpose()?;
     let documents = match &path {
-        Some(path) if GateFile::read(path).is_ok() => {
-            let path = path.display();
-            return Err(Failure::usage(format!(
-                "{path} is a gate file, not a policy\n  help: put `--gate` before it"
-            )));
-        }
-        Some(path) => Documents::read(path, args.authority.as_deref())?,
+        Some(path) => match Documents::read(path, args.authority.as_deref()) {
+            Err(_) if path.is_file() && GateFile::read(path).is_ok() => {
+                let path = path.display();
+                return Err(Failure::usage(format!(
+                    "{path} is a gate file, not a policy\n  help: put `--gate` before it"
+                )));
+            }
+            read => read?,
+        },
         None => Documents::example(),
     };
     let mut options = args.options(path.as_deref())?;

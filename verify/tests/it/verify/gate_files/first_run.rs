@@ -6,7 +6,7 @@ use ctrlrun_testbed::peer_python;
 
 use super::{APPROVAL, CALL, gate_file, grading, service};
 use crate::project::Project;
-use crate::verify::in_repository;
+use crate::verify::{in_repository, verify};
 
 #[track_caller]
 fn assert_says(message: &str, parts: &[&str]) {
@@ -35,6 +35,14 @@ fn a_mistake_in_the_file_gets_its_line_and_a_hint() {
             &[&format!("gate.yaml:{line}:"), hint],
         );
     }
+}
+
+#[test]
+fn a_policy_is_not_read_as_a_gate_file_first_since_a_pipe_gives_it_once() {
+    let policy =
+        "schema: ctrlrun.policy/v8\nactions:\n  pay: {decision: allow, effect: 'pay:{id}'}\n";
+    let run = verify(&["/dev/stdin", "--only", "G3/repeat"]).file("policy.yaml", policy);
+    run.under(&["sh", "-c", "cat policy.yaml | \"$@\"", "sh"]).report().assert_exit(0);
 }
 
 #[test]
