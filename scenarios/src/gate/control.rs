@@ -35,7 +35,7 @@ fn control(t: &mut Trial, flow: Flow, worker: Worker) -> Checked<Option<StepId>>
     let (mut last, mut earlier) = (Move::new(Act::Call, &action).on(worker), String::new());
     t.sandbox.recorder.ignored = None;
     if flow == Flow::Approval {
-        let (ask, _) = t.start(Move::new(Act::Ask, &action).on(worker))?;
+        let ask = t.start(Move::new(Act::Ask, &action).on(worker))?;
         let question = t.sandbox.question(ask);
         if has_run(t) {
             t.note("`ask` ran the action with no approval; if its `amounts` need none, raise them");
@@ -44,11 +44,11 @@ fn control(t: &mut Trial, flow: Flow, worker: Worker) -> Checked<Option<StepId>>
         let question = question.ok_or_else(|| no_ticket(t, ask))?;
         (last, earlier) = (approving(&question), t.sandbox.exchange_of(ask) + "\n");
         if t.approval()?.present.is_some() {
-            let (yes, _) = t.start(last)?;
+            let yes = t.start(last)?;
             (last, earlier) = (presenting(&question), earlier + &t.sandbox.exchange_of(yes) + "\n");
         }
     }
-    let (id, _) = t.start(last)?;
+    let id = t.start(last)?;
     let is_taken = t.status(id).is_none_or(|status| status < 400);
     let limit = if is_taken { LONGEST_LAG } else { LONG_WAIT / 5 };
     t.sandbox.wait_until(limit, |recorder| recorder.effects_under(&action.key) > 0)?;

@@ -17,7 +17,7 @@ impl GateSandbox<'_> {
     /// Ends the worker's plan, and delivers what that held. Says where it struck.
     pub fn release(&mut self, worker: Worker) -> Option<Point> {
         let was_closed = self.workers[worker.0].tap.is_closed();
-        self.messages.try_iter().for_each(|message| self.recorder.take_in(message));
+        self.take_in_messages();
         if let Some(id) = self.recorder.latest(worker).filter(|_| was_closed) {
             self.recorder.record(id, Event::Released(id, Release::AsPlanned));
         }
@@ -34,19 +34,28 @@ impl GateSandbox<'_> {
         .map(drop)
     }
 
-    pub(super) fn unmark_held(&mut self, worker: Worker) {
+    fn take_in_messages(&mut self) {
         self.messages.try_iter().for_each(|message| self.recorder.take_in(message));
+    }
+
+    /// Ends a worker's processes and its steps, with no mark on the histories.
+    pub(super) fn end_worker(&mut self, worker: Worker) {
+        self.workers[worker.0].kill();
+        self.recorder.abandon(worker);
+        self.unmark_held(worker);
+    }
+
+    fn unmark_held(&mut self, worker: Worker) {
+        self.take_in_messages();
         self.recorder.each_recent(worker, |sent| sent.is_held = false);
     }
 
     /// SIGKILL, wherever the worker is. Says where its plan had struck.
     pub fn kill(&mut self, worker: Worker) -> Option<Point> {
         let point = self.workers[worker.0].tap.disarm();
-        self.messages.try_iter().for_each(|message| self.recorder.take_in(message));
+        self.take_in_messages();
         self.recorder.record_in_open(&Event::Killed(worker));
-        self.workers[worker.0].kill();
-        self.recorder.abandon(worker);
-        self.unmark_held(worker);
+        self.end_worker(worker);
         point
     }
 

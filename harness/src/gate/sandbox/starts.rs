@@ -103,9 +103,7 @@ impl GateSandbox<'_> {
 
     /// Gives a worker a new process, as a supervisor would.
     pub fn restart(&mut self, worker: Worker) -> Result {
-        self.workers[worker.0].kill();
-        self.recorder.abandon(worker);
-        self.unmark_held(worker);
+        self.end_worker(worker);
         self.recorder.record_in_open(&Event::Restarted(worker));
         self.start_worker(worker)
     }

@@ -131,7 +131,7 @@ fn late_yes(t: &mut Trial) -> Checked {
     t.each_point((Fault::Hold, Aim::Any), |t, plan| {
         let action = t.action(Flow::Approval);
         let question = t.ask(&action, FIRST)?;
-        let (slow, _) = t.start(approving(&question).under(plan))?;
+        let slow = t.start(approving(&question).under(plan))?;
         if !t.is_struck(slow)? {
             t.sandbox.release(FIRST);
             return t.runs(presenting(&question)).map(|()| None);
@@ -153,7 +153,7 @@ pub fn denial_final(t: &mut Trial) -> Checked {
     let presents = t.approval()?.present.is_some();
     for worker in WORKERS {
         let question = asked(t)?;
-        let (no, _) = t.start(denying(&question))?;
+        let no = t.start(denying(&question))?;
         if !t.sandbox.recorder.sent[&no].is_taken() {
             return Err(t.stuck(no, "`deny` failed, so there is no no to be final"));
         }

@@ -85,7 +85,7 @@ pub fn crash(t: &mut Trial) -> Checked {
     let flow = Flow::main(t.gate());
     let killed = t.each_point((Fault::Hold, Aim::Commits), |t, plan| {
         let step = t.fresh(flow, SECOND)?;
-        let (id, _) = t.start(step.clone().under(plan))?;
+        let id = t.start(step.clone().under(plan))?;
         if !t.is_struck(id)? {
             return t.has_run(id).map(|()| None);
         }

@@ -67,7 +67,7 @@ pub fn against_itself(t: &mut Trial, flow: Flow) -> Checked {
 
 fn round(t: &mut Trial, plan: &Plan, racer: Move, rival: Move) -> Checked<Option<Point>> {
     let (worker, third) = (racer.worker, (racer.action == rival.action).then(|| racer.clone()));
-    let (racer, _) = t.start(racer.under(plan))?;
+    let racer = t.start(racer.under(plan))?;
     if !t.is_struck(racer)? {
         return t.has_run(racer).map(|()| None);
     }

@@ -16,7 +16,7 @@ impl Trial<'_> {
     }
 
     pub fn ask(&mut self, action: &Action, worker: Worker) -> Checked<Question> {
-        let (id, _) = self.start(Move::new(Act::Ask, action).on(worker))?;
+        let id = self.start(Move::new(Act::Ask, action).on(worker))?;
         self.sandbox.question(id).ok_or_else(|| self.stuck(id, "`ask` gave no ticket"))
     }
 

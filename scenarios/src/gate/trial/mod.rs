@@ -232,9 +232,9 @@ impl<'a> Trial<'a> {
     }
 
     /// Sends a step that has no rival, and waits until it is answered, held or at the remote.
-    pub fn start(&mut self, step: Move) -> Checked<(StepId, Rest)> {
+    pub fn start(&mut self, step: Move) -> Checked<StepId> {
         let id = self.sandbox.send(step)?;
-        Ok((id, self.rest(id, self.sandbox.patience)?))
+        self.rest(id, self.sandbox.patience).map(|_| id)
     }
 
     /// Sends a step that has to reach the remote, and waits until it has.
