@@ -21,6 +21,12 @@ pub enum AuditError {
     /// The audit's own working data could not be written.
     #[error("cannot use a temporary file (TMPDIR names its folder): {0}")]
     Scratch(#[source] io::Error),
+    /// The provider's file cannot be read without a guess. The text names the line and the cause.
+    #[error("{0}")]
+    ProviderFile(String),
+    /// A workpaper could not be written.
+    #[error("cannot write the workpapers: {0}")]
+    Workpapers(#[source] io::Error),
 }
 
 impl AuditError {
@@ -43,6 +49,8 @@ impl From<rusqlite::Error> for AuditError {
 
 impl From<sqlx::Error> for AuditError {
     fn from(error: sqlx::Error) -> Self {
-        AuditError::Database(error.to_string())
+        // sqlx would add a line number of the server's own source, which reads like a row's.
+        let refusal = error.as_database_error().map(|refusal| refusal.message().to_owned());
+        AuditError::Database(refusal.unwrap_or_else(|| error.to_string()))
     }
 }

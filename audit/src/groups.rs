@@ -38,6 +38,10 @@ pub struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
     pub fn facts<T: Deserialize<'a>>(&self) -> impl Iterator<Item = T> {
         let decode = |(_, bytes): &(usize, &'a [u8])| postcard::from_bytes(bytes);
         self.records.iter().map(move |record| decode(record).expect("`add` wrote this type"))
@@ -73,16 +77,19 @@ impl Groups {
         }
     }
 
-    /// Hands each group to `judge`, on several threads.
-    pub fn drain(&self, judge: impl Fn(Group) + Sync) -> io::Result<()> {
+    /// Hands each group to `visit`, on several threads, and gives the state of each thread.
+    pub fn drain<S: Default + Send>(
+        &self,
+        visit: impl Fn(&mut S, Group) + Sync,
+    ) -> io::Result<Vec<S>> {
         let next = AtomicUsize::new(0);
         let results = on_each_core(|| {
-            let mut bytes = Vec::new();
+            let (mut state, mut bytes) = (S::default(), Vec::new());
             while let Some(partition) = self.partitions.get(next.fetch_add(1, Ordering::Relaxed)) {
                 self.load(std::mem::take(&mut lock(partition)), &mut bytes)?;
-                split(&bytes, &judge);
+                split(&bytes, |group| visit(&mut state, group));
             }
-            Ok(())
+            Ok(state)
         });
         *lock(&self.file) = Ok(SpooledTempFile::new(IN_MEMORY_BYTES));
         results.into_iter().collect()
@@ -125,7 +132,7 @@ fn next_frame<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(frame)
 }
 
-fn split(mut bytes: &[u8], judge: impl Fn(Group)) {
+fn split(mut bytes: &[u8], mut visit: impl FnMut(Group)) {
     let (mut numbers, mut keys, mut records) = (HashMap::new(), Vec::new(), Vec::new());
     while let (Some(key), Some(fact)) = (next_frame(&mut bytes), next_frame(&mut bytes)) {
         let number = *numbers.entry(key).or_insert_with(|| {
@@ -136,7 +143,7 @@ fn split(mut bytes: &[u8], judge: impl Fn(Group)) {
     }
     records.sort_by_key(|(number, _)| *number);
     for records in records.chunk_by(|a, b| a.0 == b.0) {
-        judge(Group { key: keys[records[0].0], records });
+        visit(Group { key: keys[records[0].0], records });
     }
 }
 
@@ -169,14 +176,12 @@ mod tests {
         }
         assert!(lock(&groups.file).as_ref().unwrap().is_rolled());
 
-        let seen = AtomicUsize::new(0);
-        let check = |group: Group| {
+        let check = |seen: &mut usize, group: Group| {
             let numbers: Vec<_> = group.facts::<(u32, &str)>().map(|fact| fact.0).collect();
             let first: u32 = group.key.parse().unwrap();
             assert_eq!(numbers, (first..20_000).step_by(1000).collect::<Vec<_>>());
-            seen.fetch_add(1, Ordering::Relaxed);
+            *seen += 1;
         };
-        groups.drain(check).unwrap();
-        assert_eq!(seen.into_inner(), 1000);
+        assert_eq!(groups.drain(check).unwrap().into_iter().sum::<usize>(), 1000);
     }
 }

@@ -2,27 +2,60 @@
 
 use ctrlrun_reports::GuaranteeId::{self, *};
 
-pub fn general(is_export: bool) -> Vec<String> {
+use crate::facts::known::Known;
+use crate::source::evidence::Medium;
+
+pub fn general(known: &Known, has_log: bool, is_reconciled: bool) -> Vec<String> {
     let mut limits = vec![
         "A writer who rewrites every table consistently is invisible, unless the head is checked \
          against one kept elsewhere (--expect-head).",
-        "An action that never went through the gate leaves no record.",
+        match is_reconciled {
+            true => {
+                "An action that never went through the gate shows only if the provider's file has it."
+            }
+            false => {
+                "An action that never went through the gate leaves no record. The provider's own file would show it (--against)."
+            }
+        },
         "Times and approvers are as the writers recorded them, and anchors were not shown to their \
          provider.",
     ];
-    if is_export {
-        limits.push(
+    match known.medium {
+        Medium::Export => limits.push(
             "An export has no events, approvals, delegations, ledger or stored hashes. Nothing \
              protects its last line or shows that its end was cut off.",
-        );
+        ),
+        Medium::Sqlite if !has_log => limits.push(
+            "No -wal file came with this store. If it was copied while in use, its latest records \
+             were in that file: check the date of the last receipt.",
+        ),
+        Medium::Sqlite | Medium::Postgres => {}
     }
     limits.into_iter().map(str::to_owned).collect()
 }
 
 /// Why there was nothing to try a guarantee's rules on.
-pub fn lacks(guarantee: GuaranteeId, is_export: bool) -> &'static str {
+pub fn lacks(guarantee: GuaranteeId, known: &Known) -> String {
+    let is_export = known.is_export();
     match guarantee {
-        G1 | G5 | G6 | G9 | G10 | G21 | G22 if is_export => "needs the store, not an export",
+        G1 | G5 | G6 | G9 | G10 | G21 | G22 if is_export => "needs the store, not an export".into(),
+        G17 | G19 if is_export && known.survey.bound.is_empty() => {
+            "an export does not show what an approval needed, and no supplied policy binds it"
+                .into()
+        }
+        G17 | G19 if is_export && known.survey.spans_policies() => {
+            "the export spans several policies, and does not show which one an approval was asked \
+             under"
+                .into()
+        }
+        G11 | G12 | G13 | G20 => absent(guarantee).into(),
+        _ if known.period.is_bounded() => format!("in the period, {}", absent(guarantee)),
+        _ => absent(guarantee).into(),
+    }
+}
+
+fn absent(guarantee: GuaranteeId) -> &'static str {
+    match guarantee {
         G1 | G2 => "nothing ran on an approval",
         G3 => "nothing committed with an effect key",
         G4 => "nothing ran with an effect key",

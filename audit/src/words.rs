@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use ctrlrun_kernel::internal::time;
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 const MAX_QUOTED_CHARS: usize = 160;
@@ -23,6 +21,7 @@ impl fmt::Display for Quoted<'_> {
 }
 
 /// A row, by its table's noun and its key: `effect refund:17`.
+#[derive(Clone, Copy)]
 pub struct Named<'a>(pub &'static str, pub &'a str);
 
 impl fmt::Display for Named<'_> {
@@ -60,39 +59,5 @@ impl fmt::Display for ReceiptName<'_> {
             Some(seq) => write!(f, "receipt {seq} ({})", Quoted(self.id)),
             None => Named("receipt", self.id).fmt(f),
         }
-    }
-}
-
-/// An instant, in microseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Time(pub i64);
-
-impl Time {
-    pub const MILLISECOND: i64 = 1000;
-    pub const SECOND: i64 = 1_000_000;
-
-    pub fn parse(text: &str) -> Option<Time> {
-        time::parse(text).map(Time::from)
-    }
-
-    pub fn plus(self, micros: i64) -> Time {
-        Time(self.0.saturating_add(micros))
-    }
-
-    /// Cut as a receipt cuts it.
-    pub fn to_millis(self) -> Time {
-        Time(self.0 - self.0.rem_euclid(Time::MILLISECOND))
-    }
-}
-
-impl From<Timestamp> for Time {
-    fn from(at: Timestamp) -> Time {
-        Time(at.as_microsecond())
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        Timestamp::from_microsecond(self.0).unwrap_or(Timestamp::MAX).fmt(f)
     }
 }

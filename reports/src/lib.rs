@@ -5,9 +5,11 @@
 
 mod audit;
 mod catalogue;
+mod examination;
 mod exploration;
 mod format;
 mod id;
+mod reconciliation;
 mod selector;
 mod verdict;
 mod verify;
@@ -26,6 +28,8 @@ pub use visible::{visible, visible_lines};
 /// What only the sibling crates use. No release promises any of it.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::format::WORKER_LANES;
+    pub use crate::examination::*;
+    pub use crate::format::{WORKER_LANES, facts, write_json};
+    pub use crate::reconciliation::*;
     pub use crate::verify::NO_FORCED_RACE;
 }

@@ -120,6 +120,10 @@ pub enum ProblemKind {
     StaleKnownFailure,
     /// The head that an audit was asked to check is older than the receipts that are left.
     UncheckedHead,
+    /// The provider's records differ from the gate's.
+    Unreconciled,
+    /// An audit has a note of a kind that `--fail-on` names.
+    UnwantedNote,
 }
 
 impl std::fmt::Display for ProblemKind {
@@ -128,6 +132,8 @@ impl std::fmt::Display for ProblemKind {
             Self::UnmetRequirement => "unmet requirement",
             Self::StaleKnownFailure => "stale known failure",
             Self::UncheckedHead => "unchecked head",
+            Self::Unreconciled => "unreconciled",
+            Self::UnwantedNote => "unwanted note",
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Results go to stdout; progress and logs go to stderr.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use tracing::Level;
 
@@ -9,8 +9,13 @@ use crate::failure::Failure;
 /// Writes a whole result. A reader that has gone away is no error and leaves the exit code alone:
 /// `ctrlrun verify | head` must not turn a failure green.
 pub fn print(result: impl AsRef<[u8]>) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(result.as_ref()).and_then(|()| stdout.flush()) {
+    print_with(|stdout| stdout.write_all(result.as_ref()))
+}
+
+/// As [`print()`], for a result that is written piece by piece.
+pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

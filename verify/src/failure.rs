@@ -48,6 +48,11 @@ impl Failure {
         Self { code: 1, ..self }
     }
 
+    /// The same message, with exit 2.
+    pub fn into_usage(self) -> Self {
+        Self { code: 2, ..self }
+    }
+
     /// Prints `ctrlrun <command>: <message>` and gives the exit code.
     pub fn explain(self, command: &str) -> ExitCode {
         if let Some(message) = self.message {

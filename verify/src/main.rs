@@ -10,7 +10,7 @@ mod report;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::failure::{Failure, Outcome};
 
@@ -31,7 +31,7 @@ enum Command {
     /// Grade a deployment against the guarantees, on your policy
     Verify(Box<commands::verify::Args>),
     /// Judge a store or an export against the guarantees, changing nothing
-    Audit(commands::audit::Args),
+    Audit(Box<commands::audit::Args>),
     /// Measure the gate's throughput and latency on a scratch store
     Bench(commands::bench::Args),
     /// Show a guarantee's statement, limits and scenarios
@@ -53,7 +53,7 @@ enum Command {
 }
 
 impl Command {
-    fn run(self) -> Outcome {
+    fn run(self, given: &ArgMatches) -> Outcome {
         // The hook runs before every tool call of an agent, and logs nothing.
         if !matches!(self, Self::Turn(commands::turn::Command::Hook { .. })) {
             console::log_to_stderr();
@@ -61,7 +61,7 @@ impl Command {
         match self {
             Self::Verify(args) => commands::verify::run(*args),
             Self::Driver => commands::driver::run(),
-            Self::Audit(args) => commands::audit::run(args),
+            Self::Audit(args) => commands::audit::run(*args, given),
             Self::Bench(args) => commands::bench::run(args),
             Self::Policy(command) => commands::policy::run(command),
             Self::Operator(command) => commands::operator::run(command),
@@ -81,8 +81,9 @@ fn main() -> ExitCode {
         Ok(parsed) => parsed,
         Err(error) => return failure::explain_usage(&error),
     };
+    let (name, given) = matches.subcommand().unwrap_or(("", &matches));
     // Unwinding runs the destructors that remove scratch stores.
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cli.command.run()))
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cli.command.run(given)))
         .unwrap_or_else(|_| Err(Failure::internal("a panic, which is a bug in ctrlrun")))
-        .unwrap_or_else(|failure| failure.explain(matches.subcommand_name().unwrap_or_default()))
+        .unwrap_or_else(|failure| failure.explain(name))
 }

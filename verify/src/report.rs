@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use ctrlrun_reports::internal::write_json;
 use ctrlrun_reports::{Exit, Report, Selection};
 
 use crate::console;
@@ -40,6 +41,16 @@ impl ReportArgs {
     /// Refuses, before the run, what would lose its report or damage the files that it reads.
     /// `scenarios` are the ids that `--require` may name.
     pub fn check(&self, inputs: &[&Path], scenarios: &[&str]) -> Result<(), Failure> {
+        self.check_with(inputs, &[], scenarios)
+    }
+
+    /// As [`check`](Self::check), for a run that writes `others` too.
+    pub fn check_with(
+        &self,
+        inputs: &[&Path],
+        others: &[PathBuf],
+        scenarios: &[&str],
+    ) -> Result<(), Failure> {
         for required in &self.require {
             required
                 .check(scenarios)
@@ -47,7 +58,7 @@ impl ReportArgs {
         }
         let mut taken: Vec<_> =
             inputs.iter().filter_map(|input| input.canonicalize().ok()).collect();
-        for (path, _) in self.files() {
+        for path in self.files().map(|(path, _)| path).chain(others.iter().map(PathBuf::as_path)) {
             let Some(file) = probe(path).map_err(|error| Failure::unwritable(path, &error))? else {
                 continue;
             };
@@ -64,14 +75,26 @@ impl ReportArgs {
 
     /// Applies `--require`, writes every format that was asked for, and gives the exit code.
     pub fn emit(&self, report: impl Into<Report>) -> Outcome {
+        self.emit_with(report, |_| Ok(()))
+    }
+
+    /// As [`emit`](Self::emit), with one more output.
+    pub fn emit_with(
+        &self,
+        report: impl Into<Report>,
+        other: impl FnOnce(&Report) -> Result<(), Failure>,
+    ) -> Outcome {
         let mut report = report.into();
         self.require.iter().for_each(|required| report.require(required));
 
         // Each output is tried, so one full disk does not lose the others.
         let mut written: Vec<_> =
             self.files().map(|(path, format)| write(path, format(&report))).collect();
-        let colour = console::colours(&io::stdout());
-        written.push(console::print(if self.json { report.json() } else { report.text(colour) }));
+        written.push(other(&report));
+        written.push(match self.json {
+            true => console::print_with(|out| write_json(&report, out)),
+            false => console::print(report.text(console::colours(&io::stdout()))),
+        });
         written.into_iter().collect::<Result<(), _>>()?;
 
         match report.exit() {

@@ -1,110 +1,74 @@
 //! G1, G2 and G16 to G19: an approval, and what ran on it.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use ctrlrun_reports::GuaranteeId::{G1, G2, G16, G17, G18, G19};
-use serde::{Deserialize, Serialize};
 
-use crate::case::Case;
-use crate::findings::{Remark, Rule};
-use crate::groups::Group;
-use crate::receipt::{Approver, Receipt};
-use crate::revisions::Demands;
-use crate::words::{Named, Quoted, Time};
+use crate::facts::approval::{Approval, ApprovalRow, Status, Use};
+use crate::facts::known::Known;
+use crate::facts::receipt::{Approver, Receipt};
+use crate::facts::revisions::Demands;
+use crate::findings::found::Found;
+use crate::findings::kinds::{Remark, Rule};
+use crate::words::{Named, Quoted};
 
-#[derive(Serialize, Deserialize)]
-pub struct Approval<'a> {
-    pub status: &'a str,
-    pub action_hash: &'a str,
-    /// Whether the action that the approver was shown hashes to `action_hash`.
-    pub shows_its_action: bool,
-    pub expires: Time,
-    pub consumed: Option<Time>,
-    pub policy_hash: Option<&'a str>,
-    pub fingerprint: Option<&'a str>,
-    pub approvers: Vec<Approver<'a>>,
-    /// The controls that each approver must be entitled to.
-    pub controls: Vec<&'a str>,
-    pub required: i64,
-}
-
-/// A run that names an approval.
-#[derive(Serialize, Deserialize)]
-pub struct Use<'a> {
-    #[serde(borrow)]
-    pub receipt: Receipt<'a>,
-    /// False if the approval was spent without being needed, and so without being examined.
-    pub needed: bool,
-    pub resumed: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "facts are stored encoded, and read one at a time")]
-pub enum Fact<'a> {
-    Row(#[serde(borrow)] Approval<'a>),
-    Used(Use<'a>),
-}
-
-pub fn judge(case: &Case, group: &Group) {
-    let name = Named("approval", group.key);
-    let (mut row, mut uses) = (None, Vec::new());
-    for fact in group.facts() {
-        match fact {
-            Fact::Row(approval) if row.is_none() => row = Some(approval),
-            Fact::Row(_) => {
-                case.findings.violation(
-                    Rule::Malformed,
-                    0,
-                    &[&name],
-                    format!("{name} has two rows"),
-                );
-            }
-            Fact::Used(used) => uses.push(used),
+pub fn judge(known: &Known, approval: &Approval) -> Found {
+    let (Approval { name, row, uses, .. }, mut found) = (approval, Found::new(known.period));
+    if approval.has_two_rows {
+        found.repeated(name);
+    }
+    match row {
+        Some(ApprovalRow { consumed: Some(at), .. })
+            if uses.is_empty() && Some(*at) >= known.survey.first_kept =>
+        {
+            found.date(*at).note(Remark::SpentUnused, 0, name);
         }
+        Some(ApprovalRow { status: Status::Pending | Status::Granted, expires, .. })
+            if Some(*expires) < known.survey.last_record =>
+        {
+            found.date(*expires).note(Remark::StaleApproval, 0, name);
+        }
+        _ => {}
     }
-    uses.sort_unstable_by_key(|used| used.receipt.name);
-    if let Some(Approval { consumed: Some(at), .. }) = &row
-        && uses.is_empty()
-        && Some(at) >= case.first_kept.get()
-    {
-        case.findings.note(Remark::SpentUnused, 0, &name);
-    }
-    for (index, used) in uses.iter().enumerate() {
-        let judge = Judge { case, name: &name, row: row.as_ref(), receipt: &used.receipt };
-        case.findings.checked(G2);
+    for (index, Use { receipt, needed, resumed }) in uses.iter().enumerate() {
+        found.date(receipt.finished).checked(G2);
+        let mut judge = Judge { known, found: &mut found, name: *name, row: row.as_ref(), receipt };
         if index > 0 {
             let first = uses[0].receipt.name;
             judge.violation(Rule::ApprovalReused, format_args!("which {first} had already spent"));
         }
-        if !case.is_export {
+        if !known.is_export() {
             judge.row_fits();
         }
-        if used.needed {
-            judge.approvers(used.resumed);
-            if !used.resumed {
+        if *needed {
+            judge.approvers(*resumed);
+            if !resumed {
                 judge.precondition();
             }
         }
     }
+    found
 }
 
 struct Judge<'a> {
-    case: &'a Case<'a>,
-    name: &'a Named<'a>,
-    row: Option<&'a Approval<'a>>,
+    known: &'a Known<'a>,
+    found: &'a mut Found,
+    name: Named<'a>,
+    row: Option<&'a ApprovalRow<'a>>,
     receipt: &'a Receipt<'a>,
 }
 
-impl Judge<'_> {
-    fn violation(&self, rule: Rule, what: impl std::fmt::Display) {
+impl<'a> Judge<'a> {
+    fn violation(&mut self, rule: Rule, what: impl Display) {
         let (receipt, approval) = (self.receipt.name, self.name);
         let sentence =
             format!("{receipt} ran {} on {approval}, {what}", Quoted(self.receipt.action));
-        self.case.findings.violation(rule, receipt.order(), &[&receipt, approval], sentence);
+        self.found.violation(rule, receipt.order(), &[&receipt, &approval], sentence);
     }
 
-    fn row_fits(&self) {
-        self.case.findings.checked(G1);
+    fn row_fits(&mut self) {
+        self.found.checked(G1);
         let Some(row) = self.row else {
             return self.violation(Rule::ApprovalAbsent, "which the store does not hold");
         };
@@ -114,23 +78,27 @@ impl Judge<'_> {
             self.violation(Rule::ApprovalMismatch, "whose request shows another action");
         }
         match (row.status, row.consumed) {
-            ("consumed", Some(at)) if at > row.expires => {
+            (Status::Consumed, Some(at)) if at > row.expires => {
                 let what = format_args!("which expired at {} and was spent at {at}", row.expires);
                 self.violation(Rule::ApprovalExpired, what);
             }
-            ("consumed", Some(_)) => {}
-            ("consumed", None) => self.violation(Rule::ApprovalUnspent, "which has no time of use"),
-            (status, _) => self.violation(Rule::ApprovalUnspent, format_args!("which is {status}")),
+            (Status::Consumed, Some(_)) => {}
+            (Status::Consumed, None) => {
+                self.violation(Rule::ApprovalUnspent, "which has no time of use");
+            }
+            (status, _) => {
+                self.violation(Rule::ApprovalUnspent, format_args!("which is {}", status.name()));
+            }
         }
     }
 
-    fn precondition(&self) {
+    fn precondition(&mut self) {
         let pinned =
             [self.receipt.fingerprint_at_request, self.row.and_then(|row| row.fingerprint)];
         if pinned == [None, None] {
             return;
         }
-        self.case.findings.checked(G16);
+        self.found.checked(G16);
         match self.receipt.fingerprint_at_recheck {
             None => self.violation(Rule::PreconditionMoved, "whose precondition was not rechecked"),
             Some(now) if pinned.iter().flatten().any(|then| *then != now) => {
@@ -140,13 +108,13 @@ impl Judge<'_> {
         }
     }
 
-    fn approvers(&self, resumed: bool) {
+    fn approvers(&mut self, resumed: bool) {
         // The row and the receipt each list them, and each list must satisfy the rules.
         let lists = [self.row.map(|row| &row.approvers[..]), Some(&self.receipt.approvers[..])];
         let lists: Vec<_> = lists.into_iter().flatten().filter(|list| !list.is_empty()).collect();
         let mut everyone = lists.iter().copied().flatten();
         if !lists.is_empty() {
-            self.case.findings.checked(G18);
+            self.found.checked(G18);
         }
         if let Some(approver) = everyone.find(|approver| approver.who == self.receipt.principal) {
             let what = format!("which its own requester, {}, approved", approver.who);
@@ -156,45 +124,43 @@ impl Judge<'_> {
             }
         }
 
-        let mut demands = Demands::default();
-        if let Some(row) = self.row {
-            demands = Demands { controls: row.controls.clone(), approvers: row.required };
-        } else if self.case.is_export
-            && distinct(&self.receipt.approvers) < self.receipt.approvers.len()
-        {
-            // A repeated answer replaces the earlier one, so a name twice was counted twice.
-            demands.approvers = self.receipt.approvers.len() as i64;
-        }
-        let asked_under = match self.row {
-            Some(row) => self.case.revisions.find(self.receipt.environment, row.policy_hash),
-            None => self.receipt.revision.filter(|_| self.case.is_export),
-        };
-        if let Some(revision) = asked_under.filter(|_| self.receipt.revision.is_some() && !resumed)
-        {
-            let policy = self.case.revisions.demands(revision, self.receipt);
-            if self.row.is_some() || self.case.revisions.only_one_was_seen() {
-                demands.controls.extend(policy.controls);
-                demands.approvers = demands.approvers.max(policy.approvers);
-            } else if !shortfalls(&lists, &policy).is_empty() {
-                self.case.findings.note(
-                    Remark::Undecidable,
-                    self.receipt.name.order(),
-                    &self.receipt.name,
-                );
-            }
-        }
-
-        match (demands.controls.is_empty(), lists.is_empty()) {
-            (false, false) => self.case.findings.checked(G17),
-            (false, true) => self.case.findings.note(Remark::Unverified, 0, self.name),
+        let demands = self.demands(&lists, resumed);
+        match (demands.roles.is_empty(), lists.is_empty()) {
+            (false, false) => self.found.checked(G17),
+            (false, true) => self.found.note(Remark::Unverified, 0, &self.name),
             (true, _) => {}
         }
         if demands.approvers > 1 {
-            self.case.findings.checked(G19);
+            self.found.checked(G19);
         }
         for (rule, what) in shortfalls(&lists, &demands) {
             self.violation(rule, what);
         }
+    }
+
+    /// What the request pinned, and what the policy that it was made under asks for.
+    fn demands(&mut self, lists: &[&[Approver]], resumed: bool) -> Demands<'a> {
+        let (Judge { known, receipt, row, .. }, mut demands) = (&*self, Demands::default());
+        if let Some(row) = row {
+            demands = Demands { roles: row.roles.clone(), approvers: row.required.unwrap_or(1) };
+        } else if known.is_export() && distinct(&receipt.approvers) < receipt.approvers.len() {
+            // A repeated answer replaces the earlier one, so a name twice was counted twice.
+            demands.approvers = receipt.approvers.len() as i64;
+        }
+        let asked_under = match row {
+            Some(row) => known.revisions.find(receipt.environment, row.policy_hash),
+            None => receipt.revision.filter(|_| known.is_export()),
+        };
+        if let Some(revision) = asked_under.filter(|_| receipt.revision.is_some() && !resumed) {
+            let policy = known.revisions.demands(revision, receipt.action, receipt.arguments);
+            if row.is_some() || !known.survey.spans_policies() {
+                demands.roles.extend(policy.roles);
+                demands.approvers = demands.approvers.max(policy.approvers);
+            } else if !shortfalls(lists, &policy).is_empty() {
+                self.found.note(Remark::Undecidable, self.receipt.name.order(), &self.receipt.name);
+            }
+        }
+        demands
     }
 }
 
@@ -203,7 +169,7 @@ fn distinct(approvers: &[Approver]) -> usize {
 }
 
 fn shortfalls(lists: &[&[Approver]], demands: &Demands) -> Vec<(Rule, String)> {
-    let controls: BTreeSet<_> = demands.controls.iter().copied().collect();
+    let controls: BTreeSet<_> = demands.roles.iter().map(|(control, _)| *control).collect();
     let unentitled = lists.iter().copied().flatten().find_map(|approver| {
         let entitled = approver.entitled.iter().copied().collect();
         let control = Quoted(controls.difference(&entitled).next()?);

@@ -8,17 +8,19 @@ use sqlx::{AssertSqlSafe, Connection, Row, ValueRef};
 use tokio::runtime::Runtime;
 use url::Url;
 
-use super::Snapshot;
 use super::rows::{Batch, Cell, MAX_VALUE_BYTES};
+use super::snapshot::Snapshot;
 use super::tables::Table;
-use crate::AuditError;
+use crate::error::AuditError;
+use crate::words::Quoted;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// With `row_security` off, a policy that would hide rows is an error. With no search path, nothing
-/// in the store can stand in for a built-in function.
+/// in the store can stand in for a built-in function. An index could be made to leave rows out.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL row_security = off; SET LOCAL search_path = pg_catalog;
+    SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off;
     SET LOCAL timezone = 'UTC'; SET LOCAL datestyle = 'ISO'; SET LOCAL lock_timeout = '30s'";
 
 pub struct Address {
@@ -72,7 +74,8 @@ impl Reader {
         reader.strings(BEGIN.to_owned())?;
         let sql = format!("SELECT nspname FROM pg_namespace WHERE nspname = '{}'", reader.schema);
         if reader.strings(sql)?.is_empty() {
-            return Err(AuditError::not_evidence(format!("there is no schema {}", reader.schema)));
+            let cause = format!("there is no schema {}{}", address.schema, reader.elsewhere()?);
+            return Err(AuditError::NotEvidence(cause));
         }
         Ok(reader)
     }
@@ -81,7 +84,7 @@ impl Reader {
     fn each_row(
         &mut self,
         sql: String,
-        mut each: impl FnMut(&sqlx::postgres::PgRow) -> Result<(), sqlx::Error>,
+        mut each: impl FnMut(&sqlx::postgres::PgRow) -> Result<(), AuditError>,
     ) -> Result<(), AuditError> {
         self.runtime.block_on(async {
             // Only this crate's names, numbers and the checked schema name are put into `sql`.
@@ -95,7 +98,7 @@ impl Reader {
 
     fn strings(&mut self, sql: String) -> Result<Vec<String>, AuditError> {
         let mut strings = Vec::new();
-        self.each_row(sql, |row| row.try_get_unchecked(0).map(|text| strings.push(text)))?;
+        self.each_row(sql, |row| Ok(row.try_get_unchecked(0).map(|text| strings.push(text))?))?;
         Ok(strings)
     }
 
@@ -114,6 +117,29 @@ impl Reader {
 impl Snapshot for Reader {
     fn columns(&mut self, table: &Table) -> Result<Vec<String>, AuditError> {
         self.columns_where(table, "true")
+    }
+
+    fn may_read(&mut self, table: &Table) -> Result<bool, AuditError> {
+        let readable =
+            self.columns_where(table, "has_column_privilege(c.oid, attnum, 'SELECT')")?;
+        Ok(table.columns.iter().all(|column| readable.iter().any(|name| name == column)))
+    }
+
+    fn elsewhere(&mut self) -> Result<String, AuditError> {
+        let schemas = self.strings(
+            "SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE relname IN ('receipts', 'effects') AND relkind IN ('r', 'p')
+             GROUP BY nspname HAVING count(*) = 2 ORDER BY nspname LIMIT 50"
+                .to_owned(),
+        )?;
+        let names: Vec<_> = schemas.iter().map(|name| Quoted(name).to_string()).collect();
+        Ok(match &names[..] {
+            [] => "; no schema of this database holds a store".to_owned(),
+            [first, ..] => format!(
+                "; these schemas hold a store: {}. Name one in the URL, as in ?ctrlrun_schema={first}",
+                names.join(", ")
+            ),
+        })
     }
 
     fn size(&mut self, table: &Table) -> Result<u64, AuditError> {
@@ -142,7 +168,8 @@ impl Snapshot for Reader {
             false => format!("\"{column}\""),
         });
         let is_integer: Vec<_> = table.columns.iter().map(|name| among(&integers, name)).collect();
-        let rest = after_seq.map(|seq| format!("WHERE seq > {seq}")).unwrap_or_default();
+        // In the order of its key, so that a restored dump gives the same digest.
+        let rest = after_seq.map_or("ORDER BY 1".to_owned(), |seq| format!("WHERE seq > {seq}"));
         let sql = format!("SELECT {list} FROM \"{}\".{} {rest}", self.schema, table.name);
 
         let mut batch = Batch::new(table);
@@ -151,7 +178,7 @@ impl Snapshot for Reader {
                 let value = row.try_get_raw(index)?;
                 match value.as_str() {
                     _ if value.is_null() => batch.push(Cell::Null),
-                    Ok(HUGE) => batch.push(Cell::Huge),
+                    Ok(HUGE) => return Err(batch.too_large()),
                     Ok(digits) if *is_integer => {
                         batch.push(digits.parse().map_or(Cell::OtherType, Cell::Integer));
                     }
@@ -161,6 +188,12 @@ impl Snapshot for Reader {
             }
             batch.end_row(sink);
             Ok(())
+        })
+        .map_err(|error| match error {
+            AuditError::Database(why) => {
+                AuditError::Database(format!("the table `{}` cannot be read: {why}", table.name))
+            }
+            other => other,
         })?;
         sink(batch);
         Ok(())

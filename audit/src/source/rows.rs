@@ -5,11 +5,13 @@ use std::fmt;
 use ctrlrun_kernel::Digest;
 
 use super::tables::Table;
+use crate::error::AuditError;
 use crate::json::{self, Document};
-use crate::words::{Quoted, Time};
+use crate::time::Time;
+use crate::words::Quoted;
 
-/// The largest value that is read.
-pub const MAX_VALUE_BYTES: usize = 16 << 20;
+/// The largest value that is read. It is held in memory whole.
+pub const MAX_VALUE_BYTES: usize = 256 << 20;
 const BATCH_BYTES: usize = 128 << 10;
 const BATCH_CELLS: usize = 8 << 10;
 
@@ -19,7 +21,6 @@ pub enum Cell {
     Integer(i64),
     /// A range of the batch's text.
     Text(u32, u32),
-    Huge,
     NotUtf8,
     OtherType,
 }
@@ -43,7 +44,6 @@ impl Batch {
     pub fn push_text(&mut self, bytes: &[u8]) {
         let start = self.text.len() as u32;
         self.cells.push(match str::from_utf8(bytes) {
-            _ if bytes.len() > MAX_VALUE_BYTES => Cell::Huge,
             Ok(text) => {
                 self.text.push_str(text);
                 Cell::Text(start, self.text.len() as u32)
@@ -61,13 +61,51 @@ impl Batch {
         }
     }
 
+    /// Whether it holds a value so large that no other batch should be in memory with it.
+    pub fn is_large(&self) -> bool {
+        self.text.len() > 16 * BATCH_BYTES
+    }
+
+    /// The refusal for the row that is being added, whose next value is past the limit.
+    pub fn too_large(&self) -> AuditError {
+        let Table { name, columns } = self.table;
+        let begun = self.cells.len() % columns.len();
+        let row = match begun {
+            0 => format!("a row of `{name}`"),
+            _ => Row { batch: self, cells: &self.cells[self.cells.len() - begun..] }.to_string(),
+        };
+        let (column, limit) = (columns[begun], MAX_VALUE_BYTES >> 20);
+        AuditError::not_evidence(format!(
+            "the `{column}` of {row} is larger than {limit} MiB, the most that an audit reads"
+        ))
+    }
+
+    /// Gives its cells as bytes that no other cells would give.
+    pub fn encode(&self, mut write: impl FnMut(&[u8])) {
+        for cell in &self.cells {
+            match *cell {
+                Cell::Null => write(b"n"),
+                Cell::Integer(number) => {
+                    write(b"i");
+                    write(&number.to_be_bytes());
+                }
+                Cell::Text(start, end) => {
+                    write(b"t");
+                    write(&(end - start).to_be_bytes());
+                    write(&self.text.as_bytes()[start as usize..end as usize]);
+                }
+                Cell::NotUtf8 | Cell::OtherType => write(b"x"),
+            }
+        }
+    }
+
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.cells.chunks(self.table.columns.len()).map(|cells| Row { batch: self, cells })
     }
 }
 
 /// What is wrong with a column: "its `ts` is not a time".
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Flaw(pub String);
 
 impl Flaw {
@@ -135,6 +173,19 @@ impl<'a> Column<'a> for Document<'a> {
 }
 
 impl<'a> Row<'a> {
+    pub fn table(self) -> &'static Table {
+        self.batch.table
+    }
+
+    /// Its columns by name. One that is neither text nor an integer is null.
+    pub fn to_json(self) -> serde_json::Value {
+        let value = |column: &&'static str| {
+            let text = self.get::<&str>(column).map(serde_json::Value::from);
+            (*column, text.or_else(|_| self.get::<i64>(column).map(Into::into)).unwrap_or_default())
+        };
+        self.table().columns.iter().map(value).collect()
+    }
+
     /// Reads a column that may be NULL.
     pub fn nullable<T: Column<'a>>(self, column: &str) -> Result<Option<T>, Flaw> {
         let index = self.batch.table.columns.iter().position(|name| *name == column);
@@ -142,10 +193,6 @@ impl<'a> Row<'a> {
             Cell::Null => return Ok(None),
             Cell::Integer(number) => T::from_integer(number),
             Cell::Text(start, end) => T::from_text(&self.batch.text[start as usize..end as usize]),
-            Cell::Huge => {
-                let problem = format!("is larger than {} MiB", MAX_VALUE_BYTES >> 20);
-                return Err(Flaw::new(column, &problem));
-            }
             Cell::NotUtf8 => return Err(Flaw::new(column, "is not UTF-8")),
             Cell::OtherType => None,
         };

@@ -10,10 +10,14 @@ use rusqlite::{Connection, OpenFlags};
 use tempfile::TempDir;
 use url::Url;
 
-use super::Snapshot;
 use super::rows::{Batch, Cell, MAX_VALUE_BYTES};
+use super::snapshot::Snapshot;
 use super::tables::Table;
-use crate::AuditError;
+use crate::error::AuditError;
+
+/// What the names of a database's files end in, where they can hold rows.
+pub const PARTS: [&str; 3] = ["", "-wal", "-journal"];
+pub const COPY: &str = "copy";
 
 pub struct Reader {
     connection: Connection,
@@ -30,13 +34,13 @@ enum Access {
     Copied,
 }
 
-type Stamp = Option<(u64, SystemTime)>;
+pub type Stamp = Option<(u64, SystemTime)>;
 
-fn stamp(path: &Path) -> Stamp {
+pub fn stamp(path: &Path) -> Stamp {
     fs::metadata(path).and_then(|file| Ok((file.len(), file.modified()?))).ok()
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+pub fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -62,9 +66,15 @@ impl Reader {
         {
             return Ok(reader(connection, Access::Shared));
         }
+        Reader::of_copy(private_copy(path)?)
+    }
+
+    /// Reads the database that a private folder holds under the name [`COPY`].
+    pub fn of_copy(folder: TempDir) -> Result<Reader, AuditError> {
+        let path = folder.path().join(COPY);
+        read_header(&path)?;
         // An open file outlives its name, so the copy goes away however the audit ends.
-        let folder = private_copy(path)?;
-        Ok(reader(connect(&folder.path().join("copy"), "mode=rw")?, Access::Copied))
+        Ok(Reader { connection: connect(&path, "mode=rw")?, path, access: Access::Copied })
     }
 }
 
@@ -83,18 +93,17 @@ fn read_header(path: &Path) -> Result<bool, AuditError> {
 
 fn private_copy(path: &Path) -> Result<TempDir, AuditError> {
     let folder = TempDir::with_prefix("ctrlrun-audit-").map_err(AuditError::Scratch)?;
-    let parts = ["", "-wal", "-journal"];
-    let stamps = || parts.map(|suffix| stamp(&beside(path, suffix)));
+    let stamps = || PARTS.map(|suffix| stamp(&beside(path, suffix)));
     let before = stamps();
     let copy = |suffix: &str| -> Result<(), AuditError> {
         // Not `fs::copy`, which would carry over a read-only mode.
         let mut source = File::open(beside(path, suffix))?;
-        File::create(folder.path().join(format!("copy{suffix}")))
+        File::create(folder.path().join(format!("{COPY}{suffix}")))
             .and_then(|mut target| std::io::copy(&mut source, &mut target))
             .map_err(AuditError::Scratch)?;
         Ok(())
     };
-    let mut present = parts.iter().zip(before).filter(|(_, stamp)| stamp.is_some());
+    let mut present = PARTS.iter().zip(before).filter(|(_, stamp)| stamp.is_some());
     let copied = present.try_for_each(|(suffix, _)| copy(suffix));
     if stamps() == before { copied.map(|()| folder) } else { Err(AuditError::Unsteady) }
 }
@@ -152,7 +161,7 @@ impl Snapshot for Reader {
                     ValueRef::Null => batch.push(Cell::Null),
                     ValueRef::Integer(number) => batch.push(Cell::Integer(number)),
                     ValueRef::Text(bytes) => batch.push_text(bytes),
-                    ValueRef::Real(f64::INFINITY) => batch.push(Cell::Huge),
+                    ValueRef::Real(f64::INFINITY) => return Err(batch.too_large()),
                     ValueRef::Real(_) | ValueRef::Blob(_) => batch.push(Cell::OtherType),
                 }
             }
@@ -167,9 +176,5 @@ impl Snapshot for Reader {
             Access::Unlocked(before) => stamp(&self.path) == before,
             Access::Shared | Access::Copied => true,
         }
-    }
-
-    fn may_be_live(&self) -> bool {
-        !matches!(self.access, Access::Unlocked(_)) || beside(&self.path, "-wal").exists()
     }
 }

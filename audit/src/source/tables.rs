@@ -1,6 +1,7 @@
 //! The tables and columns that are evidence.
 //!
-//! `continuations` is not among them: it holds secrets, and what is never read cannot be printed.
+//! A resume secret and an executor's result are not among them: nothing could be compared with
+//! either, and what is never read cannot be printed.
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Table {
@@ -10,6 +11,16 @@ pub struct Table {
 }
 
 impl Table {
+    /// The number of the migration that makes it, or 0 if releases before migrations had it.
+    pub fn migration(&self) -> u32 {
+        match self {
+            HEAD => 2,
+            LEDGER => 7,
+            ANCHORS | CHECKPOINT | HOLDS => 8,
+            _ => 0,
+        }
+    }
+
     /// A select list with `expression` for each column in `present`, and NULL for the others.
     pub fn select_list(&self, present: &[String], expression: impl Fn(&str) -> String) -> String {
         let item = |column: &&str| match present.iter().any(|name| name == column) {
@@ -31,15 +42,23 @@ tables! {
     MIGRATIONS schema_version(migration_id);
     RECEIPTS receipts(receipt_id, action_id, effect_key, result, json, ts, seq, prev_hash, hash);
     RECEIPT_ACTIONS receipts(action_id, seq);
-    EVENTS events(event_id, ts, type, action_id, effect_key, data_json);
-    EFFECTS effects(effect_key, state, action_id, attempt, lease_expires_at, error, resolved_by);
+    EVENTS events(event_id, ts, type, action_id, effect_key, approval_id, data_json);
+    EFFECTS effects(
+        effect_key, state, action_id, attempt, lease_expires_at, error, created_at, updated_at,
+        resolved_by
+    );
     APPROVALS approvals(
-        approval_id, action_hash, status, action_json, expires_at, consumed_at,
-        policy_hash_at_approval, precondition_fingerprint, approvers, required_roles,
+        approval_id, action_hash, status, action_json, approver, created_at, granted_at, expires_at,
+        consumed_at, policy_hash_at_approval, precondition_fingerprint, approvers, required_roles,
         approvals_required
     );
     LEDGER budget_ledger(id, grant_id, metric, amount, effect_key, attempt, consumed_at, released_at);
-    DELEGATIONS delegations(delegation_id, parent_id, grant_json, created_via, created_at, revoked_at);
+    DELEGATIONS delegations(
+        delegation_id, parent_id, depth, grant_json, created_by_agent, created_by_user, created_via,
+        created_at, revoked_at, revoked_by
+    );
+    CONTINUATIONS continuations(effect_key, action_id, action_json, rounds, updated_at);
+    COUNTERS sqlite_sequence(name, seq);
     HEAD receipt_chain(id, seq, hash);
     ANCHORS anchors(token, seq, hash, kind);
     CHECKPOINT prune_checkpoint(id, seq, hash, at);
@@ -49,6 +68,11 @@ tables! {
 
 /// The tables that every release has.
 pub const BASELINE: [&Table; 4] = [RECEIPTS, EVENTS, EFFECTS, APPROVALS];
+
+/// The tables that are held in memory, and those of them that record no work.
+pub const SMALL: [&Table; 7] =
+    [MIGRATIONS, DELEGATIONS, CHECKPOINT, ANCHORS, HOLDS, HEAD, COUNTERS];
+pub const BOOKKEEPING: [&Table; 4] = [MIGRATIONS, HEAD, CHECKPOINT, COUNTERS];
 
 /// How many migrations this release knows. Their ids start with their number.
 pub const KNOWN_MIGRATIONS: u32 = 8;

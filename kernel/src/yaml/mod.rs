@@ -41,10 +41,15 @@ impl Source {
 
     /// The text of a file.
     pub fn read(path: &Path) -> Result<Source, DocumentError> {
+        Source::read_with_digest(path).map(|(source, _)| source)
+    }
+
+    /// The text of a file, and the hash of its bytes as they were. A pipe can be read only once.
+    pub fn read_with_digest(path: &Path) -> Result<(Source, crate::Digest), DocumentError> {
         let name = path.display().to_string();
         let bytes = read_bounded(path).map_err(|problem| problem.in_file(&name, ""))?;
         match str::from_utf8(&bytes) {
-            Ok(text) => Ok(Source::new(&name, text)),
+            Ok(text) => Ok((Source::new(&name, text), crate::Digest::of(&bytes))),
             Err(error) => Err(not_utf8(&bytes, error.valid_up_to()).in_file(&name, "")),
         }
     }

@@ -1,5 +1,6 @@
 //! What every format says of an exploration, worded once.
 
+use super::numbers::grouped;
 use crate::Exploration;
 
 /// `200 histories, 4,812 steps, seed 7; 61 of 70 transitions reached`.
@@ -45,9 +46,5 @@ pub fn properties(explored: &Exploration) -> Vec<(String, String)> {
 }
 
 fn counted(n: u64, one: &str, many: &str) -> String {
-    let mut digits = n.to_string();
-    for at in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(at, ',');
-    }
-    format!("{digits} {}", if n == 1 { one } else { many })
+    format!("{} {}", grouped(n), if n == 1 { one } else { many })
 }

@@ -2,10 +2,11 @@
 
 use serde_json::Value;
 
-use super::page::{Page, Row, count, label_of};
-use super::{explored, text};
+use super::markup::{bullets, definitions, escape, prose, section};
+use super::page::{Page, Row, Section, count, label_of};
+use super::{examined, explored, overview, text};
 use crate::verify::why_not_passed;
-use crate::{Counterexample, Exit, Exploration, ScenarioResult, Status, Step, visible_lines};
+use crate::{Counterexample, Exit, Exploration, ScenarioResult, Status, Step, visible};
 
 const STYLE: &str = include_str!("report.css");
 
@@ -20,7 +21,7 @@ pub fn render(page: &Page) -> String {
         Exit::NothingGraded => ("Nothing was graded", Status::Error),
         Exit::Error => ("Could not be judged", Status::Error),
     };
-    let when = page.started_at.strftime("%Y-%m-%d %H:%M:%S UTC");
+    let when = examined::time(page.started_at);
     let run = ("run", format!("{when}, {:.1} s", page.seconds()));
     let facts =
         definitions(page.facts.iter().chain([&run]).map(|(name, value)| (*name, value.as_str())));
@@ -47,17 +48,19 @@ pub fn render(page: &Page) -> String {
 <body>
 <header class="{tone}"><p>ctrlrun {command}</p><h1>{verdict}</h1><p>{summary}</p></header>
 <main>
-{facts}
+{overview}{facts}
 <nav aria-label="Guarantees">{index}</nav>
 {problems}<h2>Guarantees</h2>
-{rows}{explored}{notes}{limits}</main>
+{rows}{sections}{explored}{notes}{limits}</main>
 <footer>{byline}</footer>
 </body>
 </html>
 "#,
         command = page.command,
         tone = class(tone),
-        summary = escape(&page.long_summary()),
+        summary = escape(&page.examined.map_or_else(|| page.long_summary(), overview::headline)),
+        overview = page.examined.map(overview::render).unwrap_or_default(),
+        sections = page.sections.iter().map(listed).collect::<String>(),
         problems = section("Problems", page.problems.iter().map(|problem| &problem.message)),
         rows = page.rows.iter().enumerate().map(|(n, row)| guarantee(n, row)).collect::<String>(),
         explored = page.explored.map(exploration).unwrap_or_default(),
@@ -65,6 +68,11 @@ pub fn render(page: &Page) -> String {
         limits = section("What an audit cannot see", page.limits),
         byline = page.byline(),
     )
+}
+
+fn listed(Section { heading, lines, commands }: &Section) -> String {
+    let command = |it: &String| format!("<pre class=\"rerun\">{}</pre>\n", escape(&visible(it)));
+    section(heading, lines) + &commands.iter().map(command).collect::<String>()
 }
 
 fn exploration(exploration: &Exploration) -> String {
@@ -165,24 +173,6 @@ fn timeline(steps: &[Step]) -> String {
     out + "</table></div>"
 }
 
-fn definitions<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let given = pairs.into_iter().filter(|(_, value)| !value.is_empty());
-    let items: String =
-        given.map(|(name, value)| format!("<dt>{name}</dt><dd>{}</dd>", escape(value))).collect();
-    format!("<dl>{items}</dl>")
-}
-
-fn section(heading: &str, items: impl IntoIterator<Item: AsRef<str>>) -> String {
-    let list = bullets("plain", items);
-    if list.is_empty() { list } else { format!("<h2>{heading}</h2>\n{list}\n") }
-}
-
-fn bullets(class: &str, items: impl IntoIterator<Item: AsRef<str>>) -> String {
-    let items: String =
-        items.into_iter().map(|item| format!("<li>{}</li>", escape(item.as_ref()))).collect();
-    if items.is_empty() { items } else { format!("<ul class=\"{class}\">{items}</ul>") }
-}
-
 fn chip(status: Status, label: &str) -> String {
     format!("<span class=\"chip {}\">{label}</span>", class(status))
 }
@@ -194,16 +184,4 @@ fn class(status: Status) -> &'static str {
         Status::Error => "error",
         Status::NotApplicable | Status::Skipped => "none",
     }
-}
-
-/// A sentence in which backticks mark code.
-fn prose(text: &str) -> String {
-    let mark = |(n, part)| {
-        if n % 2 == 0 { escape(part) } else { format!("<code>{}</code>", escape(part)) }
-    };
-    text.split('`').enumerate().map(mark).collect()
-}
-
-fn escape(text: &str) -> String {
-    quick_xml::escape::escape(visible_lines(text)).into_owned()
 }

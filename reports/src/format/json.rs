@@ -1,11 +1,15 @@
 //! The JSON reports. Keys are only ever added: scripts and the Action read them.
 
+use std::io::{self, Write};
+
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::VERSION;
 use super::page::{Counts, Page};
+use crate::examination::{Activity, DatedReceipt, Days, Input, Pin, PolicySpan};
+use crate::reconciliation::{Difference, Reconciliation};
 use crate::{
     AuditReport, AuditedPolicy, AuthorityInfo, CATALOGUE_VERSION, ChainHead, Counterexample,
     Finding, GuaranteeId, GuaranteeRow, Note, PolicyInfo, Problem, ScenarioResult, Source, Status,
@@ -68,6 +72,24 @@ struct Audit<'a> {
     findings: &'a [Finding],
     notes: &'a [Note],
     limits: &'a [String],
+    #[serde(flatten)]
+    examined: Option<Examined<'a>>,
+}
+
+#[derive(Serialize)]
+struct Examined<'a> {
+    inputs: &'a [Input],
+    flags: &'a [String],
+    first_receipt: &'a Option<DatedReceipt>,
+    last_receipt: &'a Option<DatedReceipt>,
+    pinned_head: &'a Option<Pin>,
+    period: Days,
+    timeline: &'a [PolicySpan],
+    activity: &'a Activity,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider: Option<&'a Reconciliation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reconciliation: Option<&'a [Difference]>,
 }
 
 #[derive(Serialize)]
@@ -80,7 +102,12 @@ struct AuditRow<'a> {
     violations: u64,
 }
 
-pub fn verify(report: &VerifyReport, level: &'static str, page: &Page) -> String {
+pub fn verify(
+    report: &VerifyReport,
+    level: &'static str,
+    page: &Page,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (name, version) = match &report.subject {
         Subject::ReferenceKernel => ("reference kernel", VERSION),
         Subject::Deployment { name, version } => (name.as_str(), version.as_str()),
@@ -109,7 +136,7 @@ pub fn verify(report: &VerifyReport, level: &'static str, page: &Page) -> String
             })
         }),
     };
-    document("ctrlrun.verify/v1", page, body)
+    document("ctrlrun.verify/v1", page, body, out)
 }
 
 fn verify_row(row: &GuaranteeRow) -> VerifyRow<'_> {
@@ -135,7 +162,7 @@ fn verify_row(row: &GuaranteeRow) -> VerifyRow<'_> {
     }
 }
 
-pub fn audit(report: &AuditReport, page: &Page) -> String {
+pub fn audit(report: &AuditReport, page: &Page, out: &mut dyn Write) -> io::Result<()> {
     let rows = report.guarantees.iter().zip(&page.rows).map(|(row, shown)| AuditRow {
         id: row.id,
         title: row.id.guarantee().title,
@@ -153,13 +180,30 @@ pub fn audit(report: &AuditReport, page: &Page) -> String {
         findings: &report.findings,
         notes: &report.notes,
         limits: &report.limits,
+        examined: page.examined.map(|it| Examined {
+            inputs: &it.inputs,
+            flags: &it.flags,
+            first_receipt: &it.first_receipt,
+            last_receipt: &it.last_receipt,
+            pinned_head: &it.pinned_head,
+            period: it.period,
+            timeline: &it.timeline,
+            activity: &it.activity,
+            provider: it.reconciliation.as_ref(),
+            reconciliation: it.reconciliation.as_ref().map(|it| &it.differences[..]),
+        }),
     };
-    document("ctrlrun.audit/v1", page, body)
+    document("ctrlrun.audit/v1", page, body, out)
 }
 
-fn document(schema: &'static str, page: &Page, body: impl Serialize) -> String {
+fn document(
+    schema: &'static str,
+    page: &Page,
+    body: impl Serialize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let time = |at: Timestamp| at.strftime("%Y-%m-%dT%H:%M:%S%.6f+00:00").to_string();
-    pretty(&Document {
+    let document = Document {
         schema,
         catalogue: CATALOGUE_VERSION,
         ctrlrun_version: VERSION,
@@ -168,7 +212,9 @@ fn document(schema: &'static str, page: &Page, body: impl Serialize) -> String {
         body,
         problems: page.problems,
         exit_code: page.exit as u8,
-    })
+    };
+    serde_json::to_writer_pretty(&mut *out, &document)?;
+    out.write_all(b"\n")
 }
 
 pub fn pretty(value: &impl Serialize) -> String {

@@ -66,7 +66,7 @@ fn suite(xml: &mut Xml, page: &Page, cases: &[Case]) -> io::Result<()> {
     let explored = page.explored.map(explored::properties).unwrap_or_default();
     let properties = [("catalogue", CATALOGUE_VERSION), ("ctrlrun_version", VERSION)]
         .into_iter()
-        .chain(page.properties.iter().map(|(name, value)| (*name, value.as_str())))
+        .chain(page.properties.iter().map(|(name, value)| (&**name, value.as_str())))
         .chain(explored.iter().map(|(name, value)| (name.as_str(), value.as_str())));
 
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
@@ -82,8 +82,8 @@ fn suite(xml: &mut Xml, page: &Page, cases: &[Case]) -> io::Result<()> {
                 Ok(())
             })?;
             cases.iter().try_for_each(|case| case.write(xml))?;
-            let notes: String =
-                text::notes(page).iter().map(|note| super::wrap("- ", note)).collect();
+            let notes = text::sections(page, |heading| heading.to_owned())
+                + &text::notes(page).iter().map(|note| super::wrap("- ", note)).collect::<String>();
             xml.create_element("system-out").write_text_content(BytesText::new(&notes))?;
             xml.create_element("system-err").write_empty()?;
             Ok(())

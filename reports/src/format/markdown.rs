@@ -1,6 +1,6 @@
 //! A job summary in GitHub's Markdown.
 
-use super::page::{Page, count};
+use super::page::{Page, Section, count};
 use super::{explored, text};
 use crate::{Status, visible};
 
@@ -37,6 +37,15 @@ pub fn render(page: &Page) -> String {
     if let Some(exploration) = page.explored {
         out += &format!("\n### Explored\n\n{}.\n", explored::extent(exploration));
         out.extend(explored::lists(exploration).map(|(name, items)| list(name, items.iter())));
+    }
+    for Section { heading, lines, commands } in &page.sections {
+        out += &list(heading, lines.iter());
+        let commands: String = commands.iter().map(|it| format!("{}\n", visible(it))).collect();
+        if out.len() + commands.len() > ACCOUNT_BYTES {
+            out += "\nThe JSON and HTML reports hold the commands.\n";
+        } else if !commands.is_empty() {
+            out += &format!("\n{}", fenced(&commands));
+        }
     }
     out += &list("Notes", text::notes(page).iter());
     out += &list("What an audit cannot see", page.limits.iter());

@@ -3,21 +3,29 @@
 //! JSON follows each report's own shape. The others draw a [`Page`], which both reports become, so
 //! a new format is one function.
 
+mod chart;
 mod columns;
+mod examined;
 mod explored;
 mod html;
 mod json;
 mod junit;
 mod markdown;
+mod markup;
+mod numbers;
+mod overview;
 mod page;
 mod text;
 mod wrap;
+
+use std::io;
 
 pub use columns::WORKER_LANES;
 use page::Page;
 pub use text::explanation;
 pub use wrap::wrap;
 
+use crate::examination::Examination;
 use crate::{AuditReport, Exit, Exploration, Selection, VerifyReport};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -42,6 +50,15 @@ pub enum Report {
         /// What the histories covered.
         exploration: Exploration,
     },
+    /// From the `audit` command, which says more than the library's report holds.
+    #[doc(hidden)]
+    Examined(Box<Examination>),
+}
+
+impl From<Examination> for Report {
+    fn from(examined: Examination) -> Self {
+        Self::Examined(Box::new(examined))
+    }
 }
 
 impl From<VerifyReport> for Report {
@@ -62,7 +79,7 @@ impl Report {
     #[must_use]
     pub fn explored(self, exploration: Exploration) -> Self {
         match self {
-            Self::Audit(_) => self,
+            Self::Audit(_) | Self::Examined(_) => self,
             Self::Explored { report, .. } => Self::Explored { report, exploration },
             Self::Verify(_) | Self::Safety(_) | Self::Gate(_) => {
                 Self::Explored { report: Box::new(self), exploration }
@@ -77,6 +94,7 @@ impl Report {
                 report.require(required)
             }
             Self::Audit(report) => report.require(required),
+            Self::Examined(examined) => examined.report.require(required),
             Self::Explored { report, .. } => report.require(required),
         }
     }
@@ -86,6 +104,7 @@ impl Report {
         match self {
             Self::Verify(report) | Self::Safety(report) | Self::Gate(report) => report.exit(),
             Self::Audit(report) => report.exit(),
+            Self::Examined(examined) => examined.report.exit(),
             Self::Explored { report, .. } => report.exit(),
         }
     }
@@ -97,7 +116,9 @@ impl Report {
 
     /// For programs.
     pub fn json(&self) -> String {
-        self.json_of(&self.page())
+        let mut bytes = Vec::new();
+        write_json(self, &mut bytes).expect("every key of a report is a string");
+        String::from_utf8(bytes).expect("JSON is UTF-8")
     }
 
     /// For CI servers: one test case for each guarantee, script and problem.
@@ -120,12 +141,13 @@ impl Report {
         self.page().badge.as_ref().map(json::pretty)
     }
 
-    fn json_of(&self, page: &Page) -> String {
+    fn write_json(&self, page: &Page, out: &mut dyn io::Write) -> io::Result<()> {
         match self {
-            Self::Verify(report) => json::verify(report, "conformance", page),
-            Self::Safety(report) | Self::Gate(report) => json::verify(report, "safety", page),
-            Self::Audit(report) => json::audit(report, page),
-            Self::Explored { report, .. } => report.json_of(page),
+            Self::Verify(report) => json::verify(report, "conformance", page, out),
+            Self::Safety(report) | Self::Gate(report) => json::verify(report, "safety", page, out),
+            Self::Audit(report) => json::audit(report, page, out),
+            Self::Examined(examined) => json::audit(&examined.report, page, out),
+            Self::Explored { report, .. } => report.write_json(page, out),
         }
     }
 
@@ -135,7 +157,20 @@ impl Report {
             Self::Safety(report) => Page::of_safety(report),
             Self::Gate(report) => Page::of_gate(report),
             Self::Audit(report) => Page::of_audit(report),
+            Self::Examined(examined) => Page::of_examination(examined),
             Self::Explored { report, exploration } => report.page().with(exploration),
         }
     }
+}
+
+/// Writes what [`Report::json`] gives, which can be too large to hold in memory.
+pub fn write_json(report: &Report, out: &mut dyn io::Write) -> io::Result<()> {
+    report.write_json(&report.page(), out)
+}
+
+/// What a report is about and what it comes to, as labelled lines.
+pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
+    let page = report.page();
+    let framing = [("version", page.byline()), ("result", page.long_summary())];
+    framing.into_iter().chain(page.facts).collect()
 }

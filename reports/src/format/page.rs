@@ -1,9 +1,12 @@
 //! What every format says, worded once. Text here is still raw: each format escapes it its own way.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::VERSION;
+use crate::examination::Examination;
 use crate::verify::why_not_passed;
 use crate::{
     AuditReport, AuditRow, CATALOGUE_VERSION, Exit, Exploration, Finding, GuaranteeId,
@@ -18,18 +21,28 @@ pub struct Page<'a> {
     /// The paths among them, which a line must not break inside.
     pub paths: Vec<&'a str>,
     /// The same facts for programs.
-    pub properties: Vec<(&'static str, String)>,
+    pub properties: Vec<(Cow<'static, str>, String)>,
     pub rows: Vec<Row<'a>>,
     pub notes: &'a [Note],
     pub limits: &'a [String],
     pub problems: &'a [Problem],
     pub explored: Option<&'a Exploration>,
+    pub examined: Option<&'a Examination>,
+    pub sections: Vec<Section<'a>>,
     pub counts: Counts,
     pub summary: Vec<Clause>,
     pub badge: Option<Badge>,
     pub exit: Exit,
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
+}
+
+/// A list under a heading, left out if it is empty.
+pub struct Section<'a> {
+    pub heading: &'static str,
+    pub lines: Vec<String>,
+    /// They follow the list, each on one line so that it can be pasted.
+    pub commands: &'a [String],
 }
 
 /// A guarantee or a script.
@@ -92,7 +105,7 @@ impl<'a> Page<'a> {
         let mut page = Self::of_grade(report, "guarantees pass the safety level", "safety");
         page.facts
             .push(("level", "safety only: what reached the remote, not replies or records".into()));
-        page.properties.push(("level", "safety".into()));
+        page.properties.push(("level".into(), "safety".into()));
         page
     }
 
@@ -158,12 +171,12 @@ impl<'a> Page<'a> {
                 ),
             ],
             properties: vec![
-                ("policy", policy.path.clone()),
-                ("policy_sha256", policy.sha256.clone()),
-                ("applicable", counts.applicable.to_string()),
-                ("not_applicable", counts.not_applicable.to_string()),
-                ("kernel", graded),
-                ("store", report.store.clone()),
+                ("policy".into(), policy.path.clone()),
+                ("policy_sha256".into(), policy.sha256.clone()),
+                ("applicable".into(), counts.applicable.to_string()),
+                ("not_applicable".into(), counts.not_applicable.to_string()),
+                ("kernel".into(), graded),
+                ("store".into(), report.store.clone()),
             ],
             badge: conclusive
                 .then(|| Badge::new(format!("{badge} {}{caveat}", counts.badge), &counts, exit)),
@@ -171,6 +184,8 @@ impl<'a> Page<'a> {
             notes: &[],
             limits: &[],
             explored: None,
+            examined: None,
+            sections: Vec::new(),
             problems: &report.problems,
             counts,
             summary,
@@ -212,7 +227,7 @@ impl<'a> Page<'a> {
             command: "audit",
             paths: report.policies.iter().map(|it| &*it.path).chain([&*source.location]).collect(),
             facts,
-            properties: vec![("source", source.location.clone()), ("head", head)],
+            properties: vec![("source".into(), source.location.clone()), ("head".into(), head)],
             summary: summarise(lead, &rows, "not checkable", &report.problems),
             badge: (counts.applicable > 0)
                 .then(|| Badge::new(format!("audited {}", counts.badge), &counts, exit)),
@@ -220,6 +235,8 @@ impl<'a> Page<'a> {
             notes: &report.notes,
             limits: &report.limits,
             explored: None,
+            examined: None,
+            sections: Vec::new(),
             problems: &report.problems,
             counts,
             exit,

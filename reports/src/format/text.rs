@@ -3,7 +3,7 @@
 use console::{Style, measure_text_width, pad_str};
 use serde_json::Value;
 
-use super::page::{Page, Row, count, label_of, list};
+use super::page::{Page, Row, Section, count, label_of, list};
 use super::wrap::{COLUMNS, wrap, wrap_around, wrap_list};
 use super::{columns, explored};
 use crate::verify::{NO_FORCED_RACE, NO_SCENARIO};
@@ -49,6 +49,7 @@ pub fn render(page: &Page, colour: bool) -> String {
         }
     }
 
+    out += &sections(page, |heading| format!("\n{}", bold.apply_to(heading)));
     let mut section = |heading: &str, body: String| {
         if !body.is_empty() {
             out += &format!("\n{}\n{body}", bold.apply_to(heading));
@@ -83,6 +84,19 @@ pub fn render(page: &Page, colour: bool) -> String {
     let summary = if measure_text_width(&long) <= COLUMNS { long } else { page.short_summary() };
     let tone = if page.exit == Exit::Success { bold } else { bold.red() };
     out + &format!("\n{}\n", tone.apply_to(wrap("", &summary).trim_end()))
+}
+
+/// The page's lists. `style` dresses a heading.
+pub fn sections(page: &Page, style: impl Fn(&str) -> String) -> String {
+    let mut out = String::new();
+    for Section { heading, lines, commands } in
+        page.sections.iter().filter(|it| !it.lines.is_empty())
+    {
+        out += &format!("{}\n", style(heading));
+        out.extend(lines.iter().map(|line| wrap("  - ", line)));
+        out.extend(commands.iter().map(|command| format!("      {}\n", visible(command))));
+    }
+    out
 }
 
 fn exploration(exploration: &Exploration) -> String {

@@ -1,6 +1,7 @@
 //! Our auditor, on the store that a deployment has left.
 
 use ctrlrun_audit::Audit;
+use ctrlrun_audit::internal::is_cross_check;
 use ctrlrun_harness::internal::Location;
 use ctrlrun_model::internal::protocol::Capability;
 use ctrlrun_reports::AuditReport;
@@ -21,6 +22,12 @@ impl Trial<'_> {
             Location::Postgres(url) => audit.postgres(&url),
         };
         let unread = |why| NotPassed::error(format!("the auditor could not read the store: {why}"));
-        report.map(Some).map_err(unread)
+        let mut report = report.map_err(unread)?;
+        // No guarantee says what an event or a row must repeat of a receipt.
+        if let Some(first) = report.findings.iter().find(|it| is_cross_check(it)) {
+            self.expectations.note(format!("the auditor also finds: {}", first.sentence));
+        }
+        report.findings.retain(|finding| !is_cross_check(finding));
+        Ok(Some(report))
     }
 }

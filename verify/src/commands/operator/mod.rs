@@ -17,6 +17,8 @@ mod show;
 mod store;
 mod token;
 
+pub use store::default_file;
+
 use ctrlrun_kernel::{Policy, Principal};
 
 use crate::failure::{Failure, Outcome};

@@ -46,7 +46,7 @@ impl StoreArgs {
     }
 }
 
-fn default_file() -> Result<PathBuf, Failure> {
+pub fn default_file() -> Result<PathBuf, Failure> {
     match env::var_os("CTRLRUN_STATE") {
         Some(path) if path.to_string_lossy().trim().is_empty() => {
             Err(Failure::refused("CTRLRUN_STATE is blank; set it to a store's path, or unset it"))

@@ -1,46 +1,36 @@
 //! The supplied policies, and which receipts each one decided.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 
 use ctrlrun_kernel::internal::authority::Root;
 use ctrlrun_kernel::internal::policy::HashForm;
 use ctrlrun_kernel::{Digest, Mode, Policy};
-use ctrlrun_reports::AuditedPolicy;
 
+use super::charge::{Limit, limits};
+use super::receipt::{Receipt, parse_arguments};
 use crate::groups::lock;
-use crate::receipt::Receipt;
-use crate::rules::budgets::{self, Limit};
 
 /// Far more environments than a fleet has. Past it, hashes are computed each time.
 const MAX_CACHED: usize = 4096;
 
 pub struct Revisions<'a> {
     policies: &'a [Policy],
-    bound: Vec<AtomicU64>,
     /// Each policy's hash, by form and environment.
     hashes: Mutex<HashMap<HashForm, HashMap<String, Vec<Digest>>>>,
-    first_seen: OnceLock<String>,
-    several_seen: AtomicBool,
 }
 
 /// What an approval must have.
 #[derive(Default)]
 pub struct Demands<'a> {
-    pub controls: Vec<&'a str>,
+    /// Each control, and the role that it names.
+    pub roles: Vec<(&'a str, &'a str)>,
     pub approvers: i64,
 }
 
 impl<'a> Revisions<'a> {
     pub fn new(policies: &'a [Policy]) -> Self {
-        Revisions {
-            policies,
-            bound: policies.iter().map(|_| AtomicU64::new(0)).collect(),
-            hashes: Mutex::default(),
-            first_seen: OnceLock::new(),
-            several_seen: AtomicBool::new(false),
-        }
+        Revisions { policies, hashes: Mutex::default() }
     }
 
     pub fn policy(&self, revision: usize) -> &'a Policy {
@@ -51,16 +41,10 @@ impl<'a> Revisions<'a> {
         self.policies[revision].mode() == Mode::Enforce
     }
 
-    /// Finds the policy that a receipt names, and counts the receipt.
-    pub fn bind(&self, receipt: &Receipt, hash: Option<&str>) -> Option<usize> {
-        let hash = hash?;
-        if self.first_seen.get_or_init(|| hash.to_owned()) != hash {
-            self.several_seen.store(true, Relaxed);
-        }
+    /// Finds the policy that a receipt names.
+    pub fn bind(&self, receipt: &Receipt) -> Option<usize> {
         let form = HashForm::of_receipt(receipt.version.into());
-        let revision = self.find_as(form, receipt.environment, hash)?;
-        self.bound[revision].fetch_add(1, Relaxed);
-        Some(revision)
+        self.find_as(form, receipt.environment, receipt.policy_hash?)
     }
 
     /// Finds the policy that an approval names. Its row does not say which release wrote it.
@@ -86,18 +70,11 @@ impl<'a> Revisions<'a> {
         found
     }
 
-    /// Whether all receipts name one policy, so that no approval can date from another.
-    pub fn only_one_was_seen(&self) -> bool {
-        !self.several_seen.load(Relaxed)
-    }
-
-    pub fn demands(&self, revision: usize, receipt: &Receipt) -> Demands<'a> {
-        let Some(entry) = self.policy(revision).entry(receipt.action) else {
-            return Demands::default();
-        };
-        let controls =
-            entry.decide(&receipt.parsed_arguments()).roles().map(|(id, _)| id).collect();
-        Demands { controls, approvers: entry.approvals_required.into() }
+    /// `arguments` are in canonical JSON.
+    pub fn demands(&self, revision: usize, action: &str, arguments: &str) -> Demands<'a> {
+        let Some(entry) = self.policy(revision).entry(action) else { return Demands::default() };
+        let roles = entry.decide(&parse_arguments(arguments)).roles().collect();
+        Demands { roles, approvers: entry.approvals_required.into() }
     }
 
     fn roots(&self, id: &str) -> impl Iterator<Item = (usize, &'a Root)> {
@@ -112,15 +89,7 @@ impl<'a> Revisions<'a> {
     /// The limits that each policy puts on a root grant's metric.
     pub fn limits(&self, grant: &str, metric: &str) -> impl Iterator<Item = (usize, Limit)> {
         self.roots(grant).flat_map(move |(revision, root)| {
-            budgets::limits(&root.grant, metric).map(move |limit| (revision, limit))
+            limits(&root.grant, metric).map(move |limit| (revision, limit))
         })
-    }
-
-    pub fn summary(&self) -> Vec<AuditedPolicy> {
-        let audited = |(policy, bound): (&Policy, &AtomicU64)| AuditedPolicy {
-            path: policy.file().to_owned(),
-            receipts: bound.load(Relaxed),
-        };
-        self.policies.iter().zip(&self.bound).map(audited).collect()
     }
 }

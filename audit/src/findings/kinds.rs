@@ -1,17 +1,6 @@
-//! The names of the rules and notes, and the running count of what they found.
+//! The names of the rules and of the notes.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use ctrlrun_reports::{AuditReport, AuditRow, Finding, GuaranteeId, Note};
-
-use crate::groups::lock;
-
-/// Findings shown for each rule, and rows for each note. All are counted.
-const FINDINGS_SHOWN: usize = 20;
-const NOTE_ROWS_SHOWN: usize = 10;
+use ctrlrun_reports::{Finding, GuaranteeId};
 
 macro_rules! rules {
     ($($guarantee:ident: $($rule:ident $name:literal),+;)+) => {
@@ -19,7 +8,7 @@ macro_rules! rules {
         pub enum Rule { $($($rule),+),+ }
 
         impl Rule {
-            fn guarantee(self) -> GuaranteeId {
+            pub fn guarantee(self) -> GuaranteeId {
                 match self { $($(Rule::$rule)|+ => GuaranteeId::$guarantee),+ }
             }
 
@@ -50,7 +39,9 @@ rules! {
         TableMissing "table_missing", Malformed "malformed_row", RepeatedKey "repeated_key",
         ColumnDisagrees "column_disagrees", ActionHash "action_hash",
         EventMissing "event_missing", OutcomeDisagrees "outcome_disagrees",
-        EffectMissing "effect_missing", Erased "receipts_erased";
+        EffectMissing "effect_missing", Erased "receipts_erased", EventsErased "events_erased",
+        RowMissing "row_missing", RecordsDisagree "records_disagree",
+        TimesDisagree "times_disagree";
     G14: AttemptReused "attempt_reused";
     G15: PastCeiling "past_ceiling";
     G16: PreconditionMoved "precondition_moved";
@@ -65,9 +56,15 @@ rules! {
 
 impl Rule {
     /// Chain breaks are reported as the walk meets them, ahead of the other rules of G11.
-    fn rank(self) -> Rule {
+    pub fn rank(self) -> Rule {
         if (Rule::Missing..=Rule::LinkBroken).contains(&self) { Rule::Missing } else { self }
     }
+}
+
+/// Whether it holds one record against another, and says nothing of whether a receipt was altered.
+pub fn is_cross_check(finding: &Finding) -> bool {
+    let rules = [Rule::EventsErased, Rule::RowMissing, Rule::RecordsDisagree, Rule::TimesDisagree];
+    rules.iter().any(|rule| rule.name() == finding.rule)
 }
 
 macro_rules! remarks {
@@ -76,7 +73,10 @@ macro_rules! remarks {
         pub enum Remark { $($remark),+ }
 
         impl Remark {
-            fn wording(self) -> (&'static str, &'static str) {
+            pub const ALL: &[Remark] = &[$(Remark::$remark),+];
+
+            /// Its kind, and what it covers.
+            pub fn wording(self) -> (&'static str, &'static str) {
                 match self { $(Remark::$remark => ($name, $sentence)),+ }
             }
         }
@@ -84,15 +84,31 @@ macro_rules! remarks {
 }
 
 remarks! {
+    RanTwice "ran_twice" "Effects that happened twice: an attempt that was written off reported \
+         success too late, and another succeeded too";
     Ambiguous "ambiguous_effect" "Effects whose outcome is unknown, for a person to resolve";
     LapsedLease "lapsed_lease" "Effects still held after their lease; the holder may have crashed";
-    InFlight "in_flight" "Effects that are running or suspended";
+    InFlight "in_flight" "Effects that were running or suspended at the last record";
     StaleApproval "stale_approval" "Approvals that expired while pending or granted";
     NoReceipt "outcome_without_receipt"
         "Outcomes with no receipt; a crash, a write in progress and an erasure look alike";
     SpentUnused "approval_without_receipt" "Approvals that were spent, with no receipt of a run";
     Unrecorded "effect_without_outcome" "Effects that finished, with no event or receipt of it";
     ChargeUnrecorded "charge_without_event" "Budget charges with no event or receipt";
+    EventAbsent "event_absent" "Events that a kernel writes with another record, and that are absent";
+    RowUnannounced "row_without_event"
+        "Rows that no event announces; a crash and an inserted row look alike";
+    SilentAnswer "answer_without_event"
+        "Approvals answered with no event of it, as by a library call or a webhook";
+    SilentResolution "resolution_without_event"
+        "Effects resolved with no event of it, as by a library call";
+    RecordsDiffer "records_differ" "Records that differ where a kernel seldom lets them";
+    TimesApart "times_apart" "Times that fit only if a clock was wrong or a writer stalled";
+    IdsSkipped "ids_skipped" "Row numbers that were given out, and that no row has";
+    OffTemplate "key_off_template"
+        "Actions whose effect key is not the one in their policy; the caller may have given its own";
+    OtherPolicy "asked_under_other_policy"
+        "Approvals that were requested under another policy than the receipts show";
     SilentRenewal "renewal_without_outcome" "Keys renewed with no outcome recorded before";
     Restored "charge_restored"
         "Charges restored by a late success, which may leave a budget above its limit";
@@ -112,91 +128,6 @@ remarks! {
     Unbound "unbound" "Receipts of no supplied policy, which the rules that need one skipped";
     Pruned "pruned" "Prunes, whose receipts can no longer be checked";
     LateStart "late_start" "Exports that start after receipt 1";
+    OutsidePeriod "outside_period" "Violations outside the period, which are not counted";
     NewerFormat "newer_format" "Migrations or receipts of a newer format, judged by today's rules";
-}
-
-/// Its place in the order, its sentence and its rows.
-type Violation = (i64, String, Vec<String>);
-
-#[derive(Default)]
-pub struct Findings {
-    checked: [AtomicU64; GuaranteeId::ALL.len()],
-    findings: Mutex<BTreeMap<Rule, Capped<Violation>>>,
-    notes: Mutex<BTreeMap<Remark, Capped<(i64, String)>>>,
-}
-
-/// A count, and the items that sort first, so that a report does not depend on thread timing.
-#[derive(Default)]
-struct Capped<T> {
-    count: u64,
-    first: BTreeSet<T>,
-}
-
-impl<T: Ord> Capped<T> {
-    fn add(&mut self, item: T, cap: usize) {
-        self.count += 1;
-        self.first.insert(item);
-        if self.first.len() > cap {
-            self.first.pop_last();
-        }
-    }
-}
-
-impl Findings {
-    /// Counts one piece of evidence that the guarantee's rules were tried on.
-    pub fn checked(&self, guarantee: GuaranteeId) {
-        self.checked[guarantee.index()].fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// Records a violation. `order` places it among those of its rule.
-    pub fn violation(&self, rule: Rule, order: i64, rows: &[&dyn Display], mut sentence: String) {
-        if let Some(first) = sentence.get_mut(..1) {
-            first.make_ascii_uppercase();
-        }
-        sentence.push('.');
-        let rows = rows.iter().map(ToString::to_string).collect();
-        lock(&self.findings).entry(rule).or_default().add((order, sentence, rows), FINDINGS_SHOWN);
-    }
-
-    pub fn note(&self, remark: Remark, order: i64, row: &dyn Display) {
-        let mut notes = lock(&self.notes);
-        let note = notes.entry(remark).or_default();
-        // Some notes cover every receipt; do not spell out rows that cannot be shown.
-        match note.first.last() {
-            Some((last, _)) if order > *last && note.first.len() == NOTE_ROWS_SHOWN => {
-                note.count += 1;
-            }
-            _ => note.add((order, row.to_string()), NOTE_ROWS_SHOWN),
-        }
-    }
-
-    /// Fills in the guarantees, findings and notes.
-    pub fn write(&self, report: &mut AuditReport, lacks: impl Fn(GuaranteeId) -> &'static str) {
-        let row = |id: GuaranteeId| {
-            let checked = self.checked[id.index()].load(Ordering::Relaxed);
-            AuditRow { id, checked, violations: 0, lacks: lacks(id).to_owned() }
-        };
-        report.guarantees = GuaranteeId::ALL.map(row).into();
-
-        let mut shown = Vec::new();
-        for (rule, found) in std::mem::take(&mut *lock(&self.findings)) {
-            report.guarantees[rule.guarantee().index()].violations += found.count;
-            shown.extend(found.first.into_iter().map(|finding| (rule, finding)));
-        }
-        shown.sort_by_key(|(rule, (order, ..))| (rule.rank(), *order));
-        let finding = |(rule, (_, sentence, rows)): (Rule, _)| Finding {
-            guarantee: rule.guarantee(),
-            rule: rule.name().to_owned(),
-            sentence,
-            rows,
-        };
-        report.findings = shown.into_iter().map(finding).collect();
-
-        for (remark, Capped { count, first }) in std::mem::take(&mut *lock(&self.notes)) {
-            let (kind, what) = remark.wording();
-            let rows = first.into_iter().map(|(_, row)| row).collect();
-            let sentence = format!("{what}: {count}.");
-            report.notes.push(Note { kind: kind.to_owned(), sentence, count, rows });
-        }
-    }
 }

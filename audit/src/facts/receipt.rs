@@ -9,7 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::json::{self, Json};
 use crate::source::rows::Flaw;
-use crate::words::{Quoted, ReceiptName, Time};
+use crate::time::Time;
+use crate::words::{Quoted, ReceiptName};
 
 pub const NEWEST_VERSION: u8 = 7;
 const PRUNE_ACTION: &str = "ctrlrun.retention.prune";
@@ -36,9 +37,25 @@ impl Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Ran(Outcome),
-    /// Denied or blocked.
-    Refused,
-    Observed,
+    Denied,
+    Blocked,
+    /// It ran in observe mode, with this outcome.
+    Observed(Option<Outcome>),
+}
+
+impl Ending {
+    pub fn name(self) -> &'static str {
+        match self {
+            Ending::Ran(outcome) => outcome.name(),
+            Ending::Denied => "denied",
+            Ending::Blocked => "blocked",
+            Ending::Observed(_) => "observed",
+        }
+    }
+
+    pub fn is_refusal(self) -> bool {
+        matches!(self, Ending::Denied | Ending::Blocked)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +63,12 @@ pub enum Decided {
     Allow,
     Approve,
     Deny,
+}
+
+impl Decided {
+    pub fn name(self) -> &'static str {
+        ["allow", "approve", "deny"][self as usize]
+    }
 }
 
 /// An agent and the user it acts for: what makes two principals the same.
@@ -69,18 +92,21 @@ impl fmt::Display for Party<'_> {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Approver<'a> {
     #[serde(borrow)]
     pub who: Party<'a>,
     /// Control ids.
     pub entitled: Vec<&'a str>,
+    pub issuer: Option<&'a str>,
+    pub granted: Option<Time>,
 }
 
 impl<'a> Approver<'a> {
     pub fn read(object: &'a Json) -> Option<Approver<'a>> {
         let entitled = object.at("entitled").list(Json::text)?;
-        Some(Approver { who: Party::read(object)?, entitled })
+        let (issuer, granted) = (object.at("issuer").text(), time(object.at("granted_at")));
+        Some(Approver { who: Party::read(object)?, entitled, issuer, granted })
     }
 }
 
@@ -93,7 +119,7 @@ pub struct Charge<'a> {
 }
 
 /// What the rules need of a receipt.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receipt<'a> {
     #[serde(borrow)]
     pub name: ReceiptName<'a>,
@@ -107,8 +133,11 @@ pub struct Receipt<'a> {
     pub resource: Option<&'a str>,
     pub environment: &'a str,
     pub decision: Decided,
+    pub reason: Option<&'a str>,
     pub ending: Ending,
+    pub error: Option<&'a str>,
     pub approval: Option<&'a str>,
+    pub approver: Option<&'a str>,
     pub approvers: Vec<Approver<'a>>,
     pub fingerprint_at_request: Option<&'a str>,
     pub fingerprint_at_recheck: Option<&'a str>,
@@ -116,11 +145,16 @@ pub struct Receipt<'a> {
     pub attempt: i64,
     pub started: Time,
     pub finished: Time,
+    pub policy_hash: Option<&'a str>,
     /// Which of the supplied policies it is bound to.
     pub revision: Option<usize>,
     pub grant: Option<&'a str>,
     pub task: Option<&'a str>,
+    pub hop: Option<&'a str>,
     pub charges: Vec<Charge<'a>>,
+    /// The argument that the audit takes for the amount, if that is a number or a text.
+    pub amount: Option<&'a str>,
+    pub currency: Option<&'a str>,
 }
 
 /// The fields without which a document is no receipt, and its link in the chain is broken.
@@ -160,7 +194,7 @@ fn field<'a, 'j, T>(
     read(object.at(key)).ok_or_else(|| Flaw::new(key, "is not valid"))
 }
 
-fn time(value: &Json) -> Option<Time> {
+pub fn time(value: &Json) -> Option<Time> {
     Time::parse(value.text()?)
 }
 
@@ -199,8 +233,11 @@ impl Essentials {
             _ => None,
         })?;
         let ending = field(document, "result", |result| match result.text()? {
-            "denied" | "blocked" => Some(Ending::Refused),
-            "observed" => Some(Ending::Observed),
+            "denied" => Some(Ending::Denied),
+            "blocked" => Some(Ending::Blocked),
+            "observed" => {
+                Some(Ending::Observed(document.at("execution").text().and_then(Outcome::parse)))
+            }
             other => Outcome::parse(other).map(Ending::Ran),
         })?;
         let started = field(document, "started_at", time)?;
@@ -218,14 +255,11 @@ impl<'a> Receipt<'a> {
         self.action == CHANGE_ACTION
     }
 
-    pub fn parsed_arguments(&self) -> Map<String, Value> {
-        match json::parse(self.arguments).map(|document| document.root.to_value()) {
-            Ok(Value::Object(arguments)) => arguments,
-            _ => Map::new(),
-        }
+    pub fn is_observed(&self) -> bool {
+        matches!(self.ending, Ending::Observed(_))
     }
 
-    /// Reads all but `arguments` and `revision`, which depend on the audit.
+    /// Reads all but `arguments`, `revision` and `amount`, which depend on the audit.
     pub fn read(
         document: &'a Json,
         name: ReceiptName<'a>,
@@ -240,9 +274,7 @@ impl<'a> Receipt<'a> {
         for key in ["receipt_id", "action_id"] {
             text(key)?;
         }
-        for key in ["policy_hash", "scope_hash"] {
-            optional(key)?;
-        }
+        optional("scope_hash")?;
         field(document, "arguments", |arguments| arguments.is_object().then_some(()))?;
         let Essentials { decision, ending, started, finished } = essentials;
         Ok(Receipt {
@@ -258,8 +290,11 @@ impl<'a> Receipt<'a> {
             resource: optional("resource")?,
             environment: text("environment")?,
             decision,
+            reason: document.at("decision_reason").text(),
             ending,
+            error: document.at("error").text(),
             approval: optional("approval_id")?,
+            approver: document.at("approver").text(),
             approvers: field(document, "approvers", |list| list.list(Approver::read))?,
             fingerprint_at_request: optional("precondition_at_request")?,
             fingerprint_at_recheck: optional("precondition_at_recheck")?,
@@ -267,11 +302,29 @@ impl<'a> Receipt<'a> {
             attempt: field(document, "attempt", |n| n.integer().filter(|n| *n > 0))?,
             started,
             finished,
+            policy_hash: optional("policy_hash")?,
             revision: None,
             grant: optional("authority_grant_id")?,
             task: optional("task")?,
+            hop: document.at("hop").text(),
             charges: field(document, "budget_charges", |list| list.list(charge))?,
+            amount: None,
+            currency: document.at("arguments").at("currency").text(),
         })
+    }
+}
+
+/// Whether this is how a kernel words an attempt that succeeded after it had lost its key.
+pub fn tells_of_late_success(error: &str) -> bool {
+    ["success (reported too late", "the executor returned, so"]
+        .iter()
+        .any(|it| error.starts_with(it))
+}
+
+pub fn parse_arguments(canonical: &str) -> Map<String, Value> {
+    match json::parse(canonical).map(|document| document.root.to_value()) {
+        Ok(Value::Object(arguments)) => arguments,
+        _ => Map::new(),
     }
 }
 
