@@ -46,10 +46,16 @@ pub fn parse(text: &str) -> Result<Document<'_>, usize> {
     }
 }
 
+/// Names of one length mostly differ in their first byte, which spares a call to compare them.
+#[inline]
+pub fn is_same(one: &str, other: &str) -> bool {
+    one.len() == other.len() && one.as_bytes().first() == other.as_bytes().first() && one == other
+}
+
 impl<'a> Json<'a> {
     pub fn get(&self, key: &str) -> Option<&Json<'a>> {
         let Json::Object(members) = self else { return None };
-        members.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+        members.iter().find(|(name, _)| is_same(name, key)).map(|(_, value)| value)
     }
 
     /// The member of this name; an absent one reads as null.

@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use ctrlrun_audit::Audit;
+use ctrlrun_audit::{Audit, internal as audit};
 use ctrlrun_harness::internal::{PostgresSession, Protocol, RedisSession};
 use ctrlrun_kernel::{
     Digest, Grant, Policy, Template,
@@ -93,6 +93,34 @@ pub fn stored_grant(input: &[u8]) {
 /// The auditor reads stored receipts, or refuses them.
 pub fn export(input: &[u8]) {
     drop(Audit::new().export(input, "input"));
+}
+
+/// The auditor reads a provider's CSV, or refuses it. With no store, no key can match.
+pub fn provider_csv(input: &[u8]) {
+    let file = tempfile::NamedTempFile::new().expect("a scratch file");
+    std::fs::write(&file, input).expect("a scratch file");
+    let (units, argument_units) = (audit::Units::Major, audit::Units::Minor);
+    let provider = audit::Provider {
+        file: file.path().into(),
+        key: "pay:{id}".parse().expect("a template"),
+        amount: Some(audit::AmountColumn {
+            name: "amount".into(),
+            units,
+            argument_units,
+            minor_digits: 2,
+        }),
+        status: None,
+        date_column: Some("date".into()),
+        decimal_mark: None,
+        date_order: None,
+    };
+    let settings = audit::Settings { provider: Some(provider), ..Default::default() };
+    if let Ok((examined, _)) =
+        audit::examine(&settings, audit::Evidence::export(&b"no receipts yet"[..], ""))
+    {
+        let compared = examined.reconciliation.expect("it was asked for");
+        assert_eq!((compared.matched, compared.differences.is_empty()), (0, compared.rows == 0));
+    }
 }
 
 /// The turn gate reads a ledger, or refuses it. It counts no more turns than there are lines.

@@ -200,12 +200,15 @@ impl FromStr for Digest {
 
     fn from_str(text: &str) -> Result<Digest, BadDigest> {
         let digits = text.strip_prefix("sha256:").ok_or(BadDigest)?;
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(digits, &mut bytes).map_err(|_| BadDigest)?;
+        let digits: &[u8; 64] = digits.as_bytes().try_into().map_err(|_| BadDigest)?;
         // One hash has one spelling, so that comparing digests is comparing their text.
-        if digits.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        let is_digit = |byte: &u8| byte.is_ascii_digit() | (b'a'..=b'f').contains(byte);
+        if !digits.iter().fold(true, |all, byte| all & is_digit(byte)) {
             return Err(BadDigest);
         }
+        // With no branch: digits and letters come at random, and an audit reads four hashes a receipt.
+        let value = |at: usize| (digits[at] & 0xf) + 9 * (digits[at] >> 6);
+        let bytes = std::array::from_fn(|at| value(2 * at) << 4 | value(2 * at + 1));
         Ok(Digest(bytes))
     }
 }

@@ -65,6 +65,7 @@ pub use yaml::{DocumentError, Location};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::run::Run;
+    pub use crate::store::sql::schema::MIGRATIONS;
 
     pub mod authority {
         pub use crate::authority::*;

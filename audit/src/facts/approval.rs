@@ -123,7 +123,6 @@ pub struct Use<'a> {
 }
 
 #[derive(Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "facts are stored encoded, and read one at a time")]
 pub enum Fact<'a> {
     Row(#[serde(borrow)] ApprovalRow<'a>),
     Used(Use<'a>),

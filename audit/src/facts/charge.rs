@@ -52,6 +52,14 @@ pub fn limits(grant: &Grant, metric: &str) -> impl Iterator<Item = Limit> {
     })
 }
 
+/// While a charge's outcome is unknown, it counts whatever its age.
+#[derive(Clone, Copy, Debug)]
+pub struct Unknown {
+    /// The id of the event that shows it to be ambiguous.
+    pub since_event: i64,
+    pub until: Time,
+}
+
 /// A charge as its budget's sums see it. These are the one table that is held in memory.
 #[derive(Clone, Copy, Debug)]
 pub struct Spending {
@@ -59,8 +67,9 @@ pub struct Spending {
     pub amount: i64,
     pub consumed: Time,
     pub released: Time,
-    /// Until when its outcome was unknown, so that it counted whatever its age.
-    pub unknown_until: Time,
+    /// The id of its reservation's event, or 0.
+    pub reserved_in: i64,
+    pub unknown: Option<Unknown>,
     /// For how many microseconds after `consumed` the row may still have been unwritten.
     pub wait: u32,
     pub revision: Option<u16>,

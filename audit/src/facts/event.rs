@@ -107,7 +107,7 @@ pub enum Data<'a> {
     Invalidated { reason: Option<&'a str>, hash: Option<&'a str>, fingerprints: Fingerprints<'a> },
     Consumed { approver: Option<&'a str>, needed: bool, fingerprints: Fingerprints<'a> },
     Reserved { attempt: Option<i64>, lease: Option<Time> },
-    Refused { state: Option<&'a str>, attempt: Option<i64> },
+    Refused { as_ambiguous: bool, state: Option<&'a str>, attempt: Option<i64> },
     Started { task: Option<&'a str>, hop: Option<&'a str> },
     Ended { error: Option<&'a str>, succeeded_attempt: Option<i64> },
     Round { number: Option<i64>, held: bool },
@@ -195,7 +195,11 @@ impl<'a> Data<'a> {
                 attempt: number("attempt"),
                 lease: time(data.at("lease_expires_at")),
             },
-            Kind::Refused => Data::Refused { state: text("state"), attempt: number("attempt") },
+            Kind::Refused => Data::Refused {
+                as_ambiguous: text("reason") == Some("ambiguous"),
+                state: text("state"),
+                attempt: number("attempt"),
+            },
             Kind::Started => Data::Started { task: text("task"), hop: text("hop") },
             Kind::Committed | Kind::Failed | Kind::Ambiguous => Data::Ended {
                 error: text("error"),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::charge::{LedgerRow, Spending};
+use super::charge::{LedgerRow, Spending, Unknown};
 use super::effect::{Continuation, Effect};
 use super::event::{Data, Event, Kind};
 use super::outcomes::Outcomes;
@@ -19,7 +19,6 @@ use crate::words::{Named, ReceiptName};
 const LONGEST_WAIT: i64 = 10 * Time::SECOND;
 
 #[derive(Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "facts are stored encoded, and read one at a time")]
 pub enum Fact<'a> {
     Row(#[serde(borrow)] Effect<'a>),
     /// Some of one action's events.
@@ -97,6 +96,9 @@ pub struct Tenure<'a> {
     /// Calls can share an action id, so a first outcome may be another call's. Any failure
     /// under the holder's id explains a renewal.
     pub failed: bool,
+    /// The first event by which its outcome was unknown: its own report, or a call that found its
+    /// lease lapsed.
+    pub in_doubt: Option<Stamp>,
     pub resolved: Option<Resolution<'a>>,
     /// When it was first resolved to `failed`.
     pub freed: Option<Time>,
@@ -236,7 +238,9 @@ impl<'a> Key<'a> {
             amount,
             consumed,
             released,
-            unknown_until: unknown_until.unwrap_or(consumed),
+            reserved_in: tenure.map_or(0, |tenure| tenure.reserved.id),
+            unknown: (tenure.and_then(|tenure| tenure.in_doubt).zip(unknown_until))
+                .map(|(since, until)| Unknown { since_event: since.id, until }),
             wait: written.0.saturating_sub(consumed.0).clamp(0, LONGEST_WAIT) as u32,
             revision: self.run(attempt).and_then(|run| run.revision?.try_into().ok()),
         }
@@ -277,6 +281,7 @@ fn tenures<'a>(steps: &[Step<'a>]) -> Vec<Tenure<'a>> {
                     lease,
                     ended: None,
                     failed: false,
+                    in_doubt: None,
                     resolved: None,
                     freed: None,
                     contradicted: None,
@@ -287,9 +292,18 @@ fn tenures<'a>(steps: &[Step<'a>]) -> Vec<Tenure<'a>> {
             (_, Some(outcome), Some(tenure)) if tenure.actor.action == actor.action => {
                 tenure.ended.get_or_insert((stamp, outcome));
                 tenure.failed |= outcome == Outcome::Failed;
+                tenure.in_doubt =
+                    tenure.in_doubt.or((outcome == Outcome::Ambiguous).then_some(stamp));
                 if let Some(Resolution { stamp, state: Outcome::Failed, .. }) = tenure.resolved {
                     tenure.contradicted.get_or_insert(stamp.at);
                 }
+            }
+            (
+                Data::Refused { as_ambiguous: true, .. } | Data::Reconciling { .. },
+                _,
+                Some(tenure),
+            ) => {
+                tenure.in_doubt.get_or_insert(stamp);
             }
             (Data::Resolved { state, .. }, _, Some(tenure)) => {
                 let resolution = Resolution { stamp, action: actor.action, state };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::receipt::Receipt;
+use super::receipt::{Charge, Receipt};
 use crate::time::Time;
 use crate::words::ReceiptName;
 
@@ -23,6 +23,10 @@ pub struct Survey {
     pub last_record: Option<Time>,
     /// How many receipts each supplied policy binds.
     pub bound: BTreeMap<usize, u64>,
+    /// The lowest version of a receipt.
+    pub oldest_version: Option<u8>,
+    /// Whether two budgets of some grant share a metric.
+    pub has_twin_charges: bool,
     /// The span in which observe mode left receipts.
     observed: Option<(Time, Time)>,
     policy_hashes: BTreeSet<String>,
@@ -59,6 +63,11 @@ impl Survey {
         if let Some(revision) = receipt.revision {
             *self.bound.entry(revision).or_default() += 1;
         }
+        self.see_version(Some(receipt.version));
+        let twins = |pair: &[Charge]| pair[0] == pair[1];
+        let mut charges = receipt.charges.clone();
+        charges.sort_unstable();
+        self.has_twin_charges |= charges.windows(2).any(twins);
         if receipt.is_observed() {
             self.see_observed(receipt.started);
         }
@@ -69,6 +78,10 @@ impl Survey {
             Some(_) => {}
             None => self.has_unhashed = true,
         }
+    }
+
+    fn see_version(&mut self, version: Option<u8>) {
+        self.oldest_version = self.oldest_version.into_iter().chain(version).min();
     }
 
     fn see_observed(&mut self, at: Time) {
@@ -88,6 +101,8 @@ impl Survey {
         other.observed.into_iter().flat_map(<[_; 2]>::from).for_each(|at| self.see_observed(at));
         self.policy_hashes.extend(other.policy_hashes);
         self.has_unhashed |= other.has_unhashed;
+        self.see_version(other.oldest_version);
+        self.has_twin_charges |= other.has_twin_charges;
     }
 
     pub fn is_near_observe_mode(&self, at: Time) -> bool {

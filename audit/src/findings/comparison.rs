@@ -16,8 +16,8 @@ const ROUNDING: i64 = Time::SECOND;
 const MOST_SKEW: i64 = 300 * Time::SECOND;
 /// How far one clock may be set back between two statements.
 const MOST_STEP: i64 = 2 * Time::SECOND;
-/// Longer than either kernel waits for a lock.
-const LONGEST_WRITE: i64 = 60 * Time::SECOND;
+/// Longer than a few writes take, each with its wait for a lock.
+const LONGEST_WRITE: i64 = 20 * Time::SECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weight {

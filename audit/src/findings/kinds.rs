@@ -49,7 +49,8 @@ rules! {
     G18: SelfApproved "self_approved";
     G19: QuorumShort "quorum_short";
     G21: PolicyMarker "policy_marker", PolicySelfApproved "policy_self_approved";
-    G22: Overspent "overspent", Uncharged "uncharged", ReleasedEarly "released_early";
+    G22: Overspent "overspent", AgedOut "unresolved_charge_ignored",
+        Uncharged "uncharged", ReleasedEarly "released_early";
     G23: OutOfScope "out_of_scope";
     G24: OffTask "off_task";
 }

@@ -53,7 +53,7 @@ pub struct SmallTables {
     pub retention: Retention,
     pub migrations: Vec<String>,
     /// The last migration that the tables show to have been applied.
-    pub migrated_to: u32,
+    pub migrated_to: usize,
     /// The last number that SQLite gave out, by table.
     pub counters: HashMap<String, i64>,
     pub has_continuations: bool,

@@ -24,7 +24,7 @@ pub fn judge(known: &Known, approval: &Approval) -> Found {
         }
         return found;
     };
-    judge_columns(&mut found, approval, row);
+    judge_columns(&mut found, known, approval, row);
     judge_silence(&mut found, known, approval, row);
     for (action, event) in &approval.events {
         against_event(row, action, event).report(&mut found, event.stamp.id, [&name, &event.stamp]);
@@ -45,7 +45,7 @@ pub fn judge(known: &Known, approval: &Approval) -> Found {
 }
 
 /// What the row's own columns say of each other.
-fn judge_columns(found: &mut Found, approval: &Approval, row: &ApprovalRow) {
+fn judge_columns(found: &mut Found, known: &Known, approval: &Approval, row: &ApprovalRow) {
     let mut odd = |weight, what: &str| at_odds(found, weight, &approval.name, what);
     let filled = [row.approver.is_some(), row.granted.is_some(), row.consumed.is_some()];
     let fits = match row.status {
@@ -61,6 +61,9 @@ fn judge_columns(found: &mut Found, approval: &Approval, row: &ApprovalRow) {
     }
     if !row.shows_its_action && approval.uses.is_empty() {
         odd(Proof, "shows another action than the one that it has the hash of");
+    }
+    if row.required.is_none() && known.survey.oldest_version >= Some(APPROVERS_FROM) {
+        odd(Doubt, "does not say how many approvers it needs");
     }
     if row.pins_its_policy == Some(false) {
         odd(Doubt, "pins other roles, or another number of approvers, than its policy asks for");
@@ -78,6 +81,10 @@ fn judge_columns(found: &mut Found, approval: &Approval, row: &ApprovalRow) {
     }
 
     let mut both = Comparison::default();
+    for answered in row.approvers.iter().filter_map(|approver| approver.granted) {
+        row.created.inspect(|at| both.not_before(Doubt, "when it was answered", answered, *at));
+        both.in_order(Doubt, "when it was answered", answered, row.expires);
+    }
     if let Some(granted) = row.granted {
         if let Some(last) = row.approvers.last().and_then(|approver| approver.granted) {
             both.together(Proof, "when it was granted", granted, last);

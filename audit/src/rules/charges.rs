@@ -65,6 +65,15 @@ fn judge_origin(found: &mut Found, key: &Key, row: &LedgerRow) {
         both.together(Proof, "when it was charged", row.consumed, tenure.reserved.at);
         both.report(found, row.id, [&label, &tenure.reserved]);
     }
+    // A key and its charges are written at one instant, and so are a failure and their release.
+    let mut both = Comparison::default();
+    if let Some(effect) = key.row.as_ref().filter(|_| row.attempt == 1) {
+        both.equal(Doubt, "when it was charged", row.consumed, effect.created);
+    }
+    if let Some(effect) = key.row_at(row.attempt).filter(|_| key.succeeded_late.is_empty()) {
+        row.released.inspect(|at| both.equal(Doubt, "when it was released", *at, effect.updated));
+    }
+    both.report(found, row.id, [&label, &name]);
 }
 
 /// `times` are those at which something happened to the key.

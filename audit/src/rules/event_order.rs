@@ -96,7 +96,7 @@ fn judge_names(found: &mut Found, action: &Action, event: &Event) {
     let mut odd = |weight, what: std::fmt::Arguments| at_odds(found, weight, &event.stamp, what);
     if action.calls() > 0 {
         let may_lack_key = !kind.is_of_a_call() && kind != Kind::Resolved || kind == Kind::Denied;
-        if !action.proposes_key(event.key) && !(may_lack_key && event.key.is_none()) {
+        if !(action.proposes_key(event.key) || may_lack_key && event.key.is_none()) {
             odd(Proof, format_args!("names another effect key than {name} was proposed with"));
         }
         if event.hash().is_some_and(|hash| !action.proposes(hash)) {
@@ -111,6 +111,9 @@ fn judge_names(found: &mut Found, action: &Action, event: &Event) {
         odd(Doubt, format_args!("is {} of no approval", kind.name()));
     } else if precedes_approvals && event.approval.is_some() {
         odd(Doubt, format_args!("is {}, and yet names an approval", kind.name()));
+    }
+    if matches!(event.data, Data::Refused { as_ambiguous: false, state: None, attempt: None }) {
+        odd(Doubt, format_args!("refuses a key for no known reason"));
     }
     if matches!(event.data, Data::Reconciling { key } if key != event.key) {
         odd(Doubt, format_args!("names two effect keys"));

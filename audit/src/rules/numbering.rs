@@ -2,14 +2,13 @@
 //!
 //! SQLite takes a number back with a transaction that fails, so it skips none. Postgres does not.
 
-use std::collections::BTreeSet;
+use ctrlrun_kernel::internal::MIGRATIONS;
 
 use crate::facts::known::Known;
 use crate::facts::numbering::MOST_DISORDER;
 use crate::findings::found::Found;
 use crate::findings::kinds::{Remark, Rule};
 use crate::source::evidence::Medium;
-use crate::source::tables::KNOWN_MIGRATIONS;
 use crate::time::Stamp;
 use crate::words::{Named, Numbered};
 
@@ -46,7 +45,9 @@ pub fn judge_events(known: &Known, stretches: &[(Stamp, Stamp)], issued: Option<
 
 pub fn judge_ledger(known: &Known, stretches: &[(Stamp, Stamp)], issued: Option<i64>) -> Found {
     let mut found = Found::new(known.period);
-    if known.medium == Medium::Sqlite && known.retention.checkpoint.is_none() {
+    // The Python package tries to write a twin charge twice, which uses up a number.
+    let is_unbroken = known.retention.checkpoint.is_none() && !known.survey.has_twin_charges;
+    if known.medium == Medium::Sqlite && is_unbroken {
         let (gaps, last) = gaps(stretches);
         let tail = issued.filter(|issued| *issued > last).map(|issued| [last + 1, issued]);
         for [first, last] in gaps.into_iter().chain(tail) {
@@ -69,17 +70,15 @@ fn gaps(stretches: &[(Stamp, Stamp)]) -> (Vec<[i64; 2]>, i64) {
 }
 
 /// `needed` is the last migration whose tables the store has.
-pub fn judge_migrations(known: &Known, ids: &[String], needed: u32) -> Found {
-    let (mut found, mut applied) = (Found::new(known.period), BTreeSet::new());
-    for id in ids {
-        match id.split('_').next().and_then(|number| number.parse().ok()) {
-            Some(number @ 1..=KNOWN_MIGRATIONS) => drop(applied.insert(number)),
-            _ => found.note(Remark::NewerFormat, 0, &Named("migration", id)),
-        }
+pub fn judge_migrations(known: &Known, ids: &[String], needed: usize) -> Found {
+    let mut found = Found::new(known.period);
+    for id in ids.iter().filter(|id| !MIGRATIONS.contains(&id.as_str())) {
+        found.note(Remark::NewerFormat, 0, &Named("migration", id));
     }
-    let last = applied.last().map_or(needed, |last| needed.max(*last));
-    for number in (1..=last).filter(|number| !applied.contains(number)) {
-        found.doubt(Remark::IdsSkipped, 0, &Numbered("migration", number.into()));
+    let is_applied = |known: &&str| ids.iter().any(|id| id == known);
+    let last = MIGRATIONS.iter().rposition(is_applied).map_or(needed, |at| needed.max(at + 1));
+    for id in MIGRATIONS[..last].iter().filter(|id| !is_applied(id)) {
+        found.doubt(Remark::IdsSkipped, 0, &Named("migration", id));
     }
     found
 }

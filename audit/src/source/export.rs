@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read};
 
 use super::form::{Content, Form};
-use super::rows::{Batch, Cell, MAX_VALUE_BYTES};
+use super::rows::{Batch, Cell, MAX_VALUE_BYTES, too_large};
 use super::tables::LINES;
 use crate::error::AuditError;
 use crate::json;
@@ -57,10 +57,10 @@ fn scan_lines(mut input: impl BufRead, sink: &mut dyn FnMut(Batch)) -> Result<()
                 break;
             }
         }
-        batch.push(Cell::Integer(number));
         if is_too_long {
-            return Err(batch.too_large());
+            return Err(too_large(&format_args!("line {number}")));
         }
+        batch.push(Cell::Integer(number));
         batch.push_text(text);
         batch.end_row(sink);
     }

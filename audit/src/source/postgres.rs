@@ -8,7 +8,7 @@ use sqlx::{AssertSqlSafe, Connection, Row, ValueRef};
 use tokio::runtime::Runtime;
 use url::Url;
 
-use super::rows::{Batch, Cell, MAX_VALUE_BYTES};
+use super::rows::{Batch, Cell, MAX_VALUE_BYTES, too_large};
 use super::snapshot::Snapshot;
 use super::tables::Table;
 use crate::error::AuditError;
@@ -178,7 +178,9 @@ impl Snapshot for Reader {
                 let value = row.try_get_raw(index)?;
                 match value.as_str() {
                     _ if value.is_null() => batch.push(Cell::Null),
-                    Ok(HUGE) => return Err(batch.too_large()),
+                    Ok(HUGE) => {
+                        return Err(too_large(&format_args!("a value in `{}`", table.name)));
+                    }
                     Ok(digits) if *is_integer => {
                         batch.push(digits.parse().map_or(Cell::OtherType, Cell::Integer));
                     }

@@ -66,20 +66,6 @@ impl Batch {
         self.text.len() > 16 * BATCH_BYTES
     }
 
-    /// The refusal for the row that is being added, whose next value is past the limit.
-    pub fn too_large(&self) -> AuditError {
-        let Table { name, columns } = self.table;
-        let begun = self.cells.len() % columns.len();
-        let row = match begun {
-            0 => format!("a row of `{name}`"),
-            _ => Row { batch: self, cells: &self.cells[self.cells.len() - begun..] }.to_string(),
-        };
-        let (column, limit) = (columns[begun], MAX_VALUE_BYTES >> 20);
-        AuditError::not_evidence(format!(
-            "the `{column}` of {row} is larger than {limit} MiB, the most that an audit reads"
-        ))
-    }
-
     /// Gives its cells as bytes that no other cells would give.
     pub fn encode(&self, mut write: impl FnMut(&[u8])) {
         for cell in &self.cells {
@@ -102,6 +88,14 @@ impl Batch {
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.cells.chunks(self.table.columns.len()).map(|cells| Row { batch: self, cells })
     }
+}
+
+/// The refusal for something that is past the limit.
+pub fn too_large(what: &dyn fmt::Display) -> AuditError {
+    let limit = MAX_VALUE_BYTES >> 20;
+    AuditError::NotEvidence(format!(
+        "{what} is larger than {limit} MiB, the most that an audit reads"
+    ))
 }
 
 /// What is wrong with a column: "its `ts` is not a time".
@@ -188,7 +182,7 @@ impl<'a> Row<'a> {
 
     /// Reads a column that may be NULL.
     pub fn nullable<T: Column<'a>>(self, column: &str) -> Result<Option<T>, Flaw> {
-        let index = self.batch.table.columns.iter().position(|name| *name == column);
+        let index = self.batch.table.columns.iter().position(|name| json::is_same(name, column));
         let value = match self.cells[index.expect("the table lists this column")] {
             Cell::Null => return Ok(None),
             Cell::Integer(number) => T::from_integer(number),

@@ -5,12 +5,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use tempfile::TempDir;
 use url::Url;
 
-use super::rows::{Batch, Cell, MAX_VALUE_BYTES};
+use super::rows::{Batch, Cell, MAX_VALUE_BYTES, too_large};
 use super::snapshot::Snapshot;
 use super::tables::Table;
 use crate::error::AuditError;
@@ -118,6 +119,7 @@ fn connect(path: &Path, parameters: &str) -> Result<Connection, AuditError> {
     };
     let flags = mode | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(uri.as_str(), flags)?;
+    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES as i32)?;
     connection.execute_batch("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; BEGIN")?;
     connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
     Ok(connection)
@@ -145,23 +147,23 @@ impl Snapshot for Reader {
         after_seq: Option<i64>,
         sink: &mut dyn FnMut(Batch),
     ) -> Result<(), AuditError> {
-        // `octet_length` does not load the value. Infinity stands for one that is too large.
-        let list = table.select_list(&self.columns(table)?, |column| {
-            format!("iif(octet_length({column}) > {MAX_VALUE_BYTES}, 9e999, {column})")
-        });
+        let list = table.select_list(&self.columns(table)?, str::to_owned);
         // An index is part of the evidence, and could be made to leave rows out.
         let rest = after_seq.map_or("NOT INDEXED".to_owned(), |seq| format!("WHERE seq > {seq}"));
         let sql = format!("SELECT {list} FROM {} {rest}", table.name);
         let mut statement = self.connection.prepare(&sql)?;
         let mut rows = statement.query([])?;
         let mut batch = Batch::new(table);
-        while let Some(row) = rows.next()? {
+        let unread = |error: rusqlite::Error| match error.sqlite_error_code() {
+            Some(ErrorCode::TooBig) => too_large(&format_args!("a value in `{}`", table.name)),
+            _ => error.into(),
+        };
+        while let Some(row) = rows.next().map_err(unread)? {
             for index in 0..table.columns.len() {
                 match row.get_ref(index)? {
                     ValueRef::Null => batch.push(Cell::Null),
                     ValueRef::Integer(number) => batch.push(Cell::Integer(number)),
                     ValueRef::Text(bytes) => batch.push_text(bytes),
-                    ValueRef::Real(f64::INFINITY) => return Err(batch.too_large()),
                     ValueRef::Real(_) | ValueRef::Blob(_) => batch.push(Cell::OtherType),
                 }
             }

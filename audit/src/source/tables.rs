@@ -12,7 +12,7 @@ pub struct Table {
 
 impl Table {
     /// The number of the migration that makes it, or 0 if releases before migrations had it.
-    pub fn migration(&self) -> u32 {
+    pub fn migration(&self) -> usize {
         match self {
             HEAD => 2,
             LEDGER => 7,
@@ -73,6 +73,3 @@ pub const BASELINE: [&Table; 4] = [RECEIPTS, EVENTS, EFFECTS, APPROVALS];
 pub const SMALL: [&Table; 7] =
     [MIGRATIONS, DELEGATIONS, CHECKPOINT, ANCHORS, HOLDS, HEAD, COUNTERS];
 pub const BOOKKEEPING: [&Table; 4] = [MIGRATIONS, HEAD, CHECKPOINT, COUNTERS];
-
-/// How many migrations this release knows. Their ids start with their number.
-pub const KNOWN_MIGRATIONS: u32 = 8;

@@ -127,3 +127,34 @@ fn receipts_alone_show_these_violations() {
         entry.assert_named(&report);
     }
 }
+
+#[test]
+fn another_encoding_is_one_message() {
+    let mut bytes = honest().join("\n").into_bytes();
+    let accent = bytes.windows(2).rposition(|pair| pair == "é".as_bytes()).unwrap();
+    bytes.splice(accent..accent + 2, [0xe9]);
+    let error = Audit::new().export(&bytes[..], "export").unwrap_err().to_string();
+    assert!(error.contains("not UTF-8"), "{error}");
+}
+
+#[test]
+fn a_line_that_is_cut_short_is_named_by_its_receipt() {
+    let mut lines = honest();
+    let id = serde_json::from_str::<Value>(&lines[40]).unwrap()["receipt_id"].clone();
+    lines[40].truncate(120);
+    let report = audit(lines.join("\n"));
+    let named = format!("{}, on line 41", id.as_str().unwrap());
+    assert!(
+        report.findings.iter().any(|it| it.sentence.contains(&named)),
+        "{:#?}",
+        report.findings
+    );
+}
+
+#[test]
+fn an_export_of_two_policies_says_why_roles_cannot_be_checked() {
+    let text = exported(&Sample::new("honest-policy-changed.db"));
+    let report = crate::support::with_policy("shop-v8.yaml").export(text.as_bytes(), "").unwrap();
+    let row = &report.guarantees[ctrlrun_reports::GuaranteeId::G17.index()];
+    assert!(row.checked == 0 && row.lacks.contains("several policies"), "{row:?}");
+}

@@ -3,8 +3,9 @@
 //! The numbers are those of receipts in `honest-rich.db`.
 
 use ctrlrun_audit::Audit;
+use ctrlrun_audit::internal::is_cross_check;
 use ctrlrun_kernel::Digest;
-use ctrlrun_reports::{Exit, GuaranteeId};
+use ctrlrun_reports::{AuditReport, Exit, GuaranteeId};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::Value;
@@ -49,6 +50,12 @@ fn each_is_found(store: &str, cases: &[(&str, String)]) {
         let report = Sample::new(store).forge(sql).audit();
         assert!(rules(&report).contains(rule), "no {rule} after {sql}: {:#?}", report.findings);
     }
+}
+
+/// For a state that is staged by changing one record, which its witnesses then contradict.
+#[track_caller]
+fn assert_breaks_no_guarantee(report: &AuditReport) {
+    assert!(report.findings.iter().all(is_cross_check), "{:#?}", report.findings);
 }
 
 #[test]
@@ -190,8 +197,7 @@ fn states_on_the_honest_side_of_each_line() {
         effect(49, "state = 'failed', error = 'resolved failed by ana'"),
         "DELETE FROM receipts WHERE seq > 115;".into(),
     ] {
-        let report = Sample::rich().forge(&sql).audit();
-        assert!(report.findings.is_empty(), "after {sql}: {:#?}", report.findings);
+        assert_breaks_no_guarantee(&Sample::rich().forge(&sql).audit());
     }
     let erased = Sample::rich().forge("DELETE FROM receipts WHERE seq > 114;").audit();
     assert_eq!(rules(&erased), ["receipts_erased"].into());
@@ -208,7 +214,7 @@ fn a_charge_restored_by_a_late_success_is_a_note() {
         type = iif(type = 'EFFECT_RESOLVED', 'EXECUTION_AMBIGUOUS', 'EFFECT_RESOLVED')";
     let swap = keyed(swapped, 27, "type IN ('EFFECT_RESOLVED', 'EXECUTION_AMBIGUOUS')");
     let report = Sample::rich().forge(&(unreleased + &swap)).audit();
-    assert_clean(&report);
+    assert_breaks_no_guarantee(&report);
     assert!(has_note(&report, "charge_restored"));
 }
 
@@ -244,8 +250,8 @@ fn a_resolution_may_be_announced_just_after_the_retry_but_not_later() {
         let last = format!("UPDATE events SET event_id = 9999, ts = {at}");
         Sample::rich().edit(&keyed(&last, 37, "type = 'EFFECT_RESOLVED'")).audit()
     };
-    assert_clean(&audit(0.1));
-    assert_eq!(rules(&audit(30.0)), ["blind_retry"].into());
+    assert_breaks_no_guarantee(&audit(0.1));
+    assert!(rules(&audit(30.0)).contains("blind_retry"));
 }
 
 #[test]

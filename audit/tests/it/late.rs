@@ -194,6 +194,19 @@ fn they_are_clean_on_sqlite() {
 }
 
 #[test]
+fn a_late_success_beside_a_commit_is_a_known_double() {
+    let ((_folder, path, url), audit) = (scratch(), Audit::new());
+    play(&url, &STORIES[1..2], || {});
+    let report = audit.file(&path).unwrap();
+    assert_eq!((&*report.notes[0].kind, report.notes[0].count), ("ran_twice", 3));
+
+    // It is the only success, whatever the resolution says, until the key runs again.
+    let (_folder, path, url) = scratch();
+    play(&url, &STORIES[..1], || {});
+    assert_eq!(audit.file(&path).unwrap().notes[0].rows.len(), 2);
+}
+
+#[test]
 fn they_are_clean_on_postgres() {
     let Some(server) = postgres() else { return };
     let (url, audit) = (server.store_url(&server.create_schema()), Audit::new().policy(policy()));

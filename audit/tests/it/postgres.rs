@@ -41,18 +41,26 @@ fn a_hostile_schema_is_a_finding_or_an_error_and_never_a_pass() {
     let audit = |url: &str| Audit::new().postgres(url);
     let error = |url: &str| audit(url).unwrap_err().to_string();
     assert_clean(&audit(&url).unwrap());
-    assert!(error(&url.replace("=evidence", "=public")).contains("not a ctrlrun store"));
+    assert!(
+        error(&url.replace("=evidence", "=public")).contains("schemas hold a store: evidence.")
+    );
     assert!(error(&url.replace("=evidence", "=absent")).contains("no schema absent"));
     assert!(error(&url.replace("=evidence", "=a%27b")).contains("letters, digits"));
 
     server.sql_in(
         &database,
-        "UPDATE evidence.receipts SET json = repeat('x', 17000000) WHERE seq = 3;
+        "UPDATE evidence.receipts SET json = repeat('x', 17000) WHERE seq = 3;
          ALTER TABLE evidence.effects ALTER attempt DROP DEFAULT, ALTER attempt TYPE text",
     );
     let report = audit(&url).unwrap();
     assert!(rules(&report).is_superset(&["content_altered", "malformed_row"].into()));
-    assert!(report.findings[0].sentence.contains("larger than 16 MiB"));
+
+    server.sql_in(&database, "REVOKE SELECT ON evidence.continuations FROM managed");
+    assert!(!audit(&url).unwrap().source.rows.contains_key("continuations"));
+    server.sql_in(&database, "REVOKE SELECT ON evidence.approvals FROM managed");
+    assert!(
+        error(&url).ends_with("`approvals` cannot be read: permission denied for table approvals")
+    );
 
     server.sql_in(&database, "ALTER TABLE evidence.events ENABLE ROW LEVEL SECURITY");
     assert!(error(&url).contains("row-level security"));

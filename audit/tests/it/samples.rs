@@ -84,7 +84,15 @@ fn a_guarantee_without_evidence_does_not_pass() {
     assert_eq!(unchecked(rich.audit()), [G12, G13, G20]);
     assert_eq!(unchecked(Audit::new().file(&rich.path).unwrap()), [G12, G13, G15, G20]);
 
-    let tables = ["receipts", "events", "effects", "approvals", "delegations", "budget_ledger"];
+    let tables = [
+        "receipts",
+        "events",
+        "effects",
+        "approvals",
+        "delegations",
+        "budget_ledger",
+        "continuations",
+    ];
     let empty = rich.forge(&tables.map(|table| format!("DELETE FROM {table};")).concat());
     assert_clean(&empty.audit());
     assert_eq!(unchecked(empty.audit()), GuaranteeId::ALL);

@@ -148,3 +148,10 @@ fn receipts_that_arrive_after_the_snapshot_are_no_erasure() {
     assert_clean(&report);
     assert_eq!(report.head.unwrap().seq, 112);
 }
+
+#[test]
+fn a_value_past_the_limit_is_refused_and_no_accusation() {
+    let sample = Sample::rich().edit("UPDATE receipts SET json = zeroblob(270e6) WHERE seq = 3");
+    let error = Audit::new().file(&sample.path).unwrap_err().to_string();
+    assert!(error.contains("`receipts` is larger than 256 MiB"), "{error}");
+}

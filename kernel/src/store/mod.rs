@@ -8,7 +8,7 @@ mod open;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
-mod sql;
+pub(crate) mod sql;
 mod sqlite;
 pub mod suite;
 

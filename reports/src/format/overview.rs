@@ -19,7 +19,7 @@ const MATTERS: [(&[&str], &str); 9] = [
         "Actions that took effect twice, because a first attempt was wrongly declared failed",
     ),
     (
-        &["ambiguous_effect", "lapsed_lease"],
+        &["ambiguous_effect", "lapsed_lease", "in_flight"],
         "Actions of which it is still not known whether they took effect",
     ),
     (&["observed"], "Actions that ran while the gate only watched, and could stop nothing"),

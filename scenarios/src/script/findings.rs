@@ -71,7 +71,11 @@ impl Findings {
                 let finding =
                     report.findings.iter().find(|it| is_nested || it.guarantee == rule.guarantee());
                 found.breaches.extend(finding.map(|finding| Breach {
-                    rule,
+                    // The model has a rule of its own for that, which a known failure may name.
+                    rule: match finding.rule.as_str() {
+                        "unresolved_charge_ignored" => Rule::UnresolvedCharge,
+                        _ => rule,
+                    },
                     step,
                     expected: "the auditor finds no violation".into(),
                     observed: format!("{}: {}", finding.rule, finding.sentence),

@@ -79,7 +79,8 @@ fn what_cannot_be_read_is_exit_2_and_nothing_is_created_or_overwritten() {
     for (arguments, cause) in [
         ("absent.db", "absent.db"),
         ("empty.db", "empty"),
-        (".", "folder"),
+        (". --html honest-rich.db", "already an input"),
+        ("honest-rich.db --store-url honest-rich.db", "cannot be used with"),
         ("honest-rich.db --policy absent.yaml", "absent.yaml"),
         ("honest-rich.db --junit honest-rich.db", "already an input"),
         ("postgres://ann:hunter2/x@127.0.0.1/db", "not valid"),
@@ -89,7 +90,7 @@ fn what_cannot_be_read_is_exit_2_and_nothing_is_created_or_overwritten() {
         assert!(message.contains(cause) && !message.contains("hunter2"), "{message}");
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
-    audit(&folder, "honest-rich.db").assert().success();
+    audit(&folder, "--store-url sqlite://honest-rich.db").assert().success();
 }
 
 #[test]

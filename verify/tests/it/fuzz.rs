@@ -60,6 +60,7 @@ smoke!(
     stored_grant,
     stored_receipt,
     export,
+    provider_csv,
     turn_ledger,
     protocol_line,
     postgres_frames,

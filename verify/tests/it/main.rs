@@ -2,6 +2,7 @@
 
 mod action;
 mod audit;
+mod audit_quarter;
 mod bench;
 mod check;
 mod fuzz;

@@ -4,7 +4,8 @@ use super::Dialect;
 use crate::store::{Access, Head, StoreError};
 use crate::time;
 
-const MIGRATIONS: [&str; 8] = [
+/// The ids of the migrations that this release knows, in order.
+pub const MIGRATIONS: [&str; 8] = [
     "0001_baseline",
     "0002_receipt_chain",
     "0003_resolved_by",

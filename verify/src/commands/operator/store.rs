@@ -15,6 +15,8 @@ pub struct StoreArgs {
     /// sqlite://PATH or postgres://…[?ctrlrun_schema=NAME]. Default: the file that CTRLRUN_STATE
     /// names, else .ctrlrun/state.db beside the policy
     #[arg(long, value_name = "URL", env = "CTRLRUN_STORE_URL", hide_env_values = true)]
+    // An audit prints commands that name its own store, which may be a copy.
+    #[arg(overrides_with = "store_url")]
     store_url: Option<String>,
 }
 
