@@ -93,6 +93,10 @@ impl Period {
         self.start.is_some() || self.end.is_some()
     }
 
+    pub fn has_start(self) -> bool {
+        self.start.is_some()
+    }
+
     pub fn has_end(self) -> bool {
         self.end.is_some()
     }

@@ -108,6 +108,7 @@ pub fn provider_csv(input: &[u8]) {
             units,
             argument_units,
             minor_digits: 2,
+            currency_column: None,
         }),
         status: None,
         date_column: Some("date".into()),

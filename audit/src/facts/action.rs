@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::event::{Data, Event, Kind};
+use super::known::Known;
 use super::receipt::Receipt;
 use crate::groups::Group;
 use crate::time::{Stamp, Time};
@@ -46,13 +47,15 @@ pub struct Action<'a> {
 }
 
 impl<'a> Action<'a> {
-    pub fn gather(group: &Group<'a>) -> Action<'a> {
+    pub fn gather(known: &Known, group: &Group<'a>) -> Action<'a> {
         let (mut events, mut receipts) = (Vec::with_capacity(group.len()), Vec::new());
         let (mut unreadable, mut held, mut resumes) = (0, Vec::new(), Vec::new());
         for fact in group.facts() {
             match fact {
                 Fact::Event(event) => events.push(event),
-                Fact::Receipt(receipt) => receipts.push(receipt),
+                Fact::Receipt(receipt) => {
+                    receipts.push(Receipt { ending: known.ending_of(&receipt), ..receipt })
+                }
                 Fact::UnreadableReceipt => unreadable += 1,
                 Fact::Holds(key) => held.push(key),
                 Fact::Resumes { key, hash } => resumes.push((key, hash)),

@@ -39,7 +39,7 @@ pub struct Readable<'a> {
     pub finished: Time,
     content: Content,
     policy_version: Option<&'a str>,
-    pub scope_hash: Option<&'a str>,
+
     /// The columns that are no copy of the document.
     pub disagreeing: Vec<&'static str>,
     pub body: Body<'a>,
@@ -155,7 +155,7 @@ impl<'a> Readable<'a> {
             finished,
             content,
             policy_version: root.at("policy_version").text(),
-            scope_hash: root.at("scope_hash").text(),
+
             disagreeing: match reading.is_export {
                 true => Vec::new(),
                 false => disagreeing_columns(row, root, finished).collect(),

@@ -31,6 +31,8 @@ pub struct Effect<'a> {
     pub state: State,
     pub lease: Option<Time>,
     pub error: Option<&'a str>,
+    /// Whether the key's events show that an executor wrote `error`, whatever it says.
+    pub is_executors_error: bool,
     pub created: Option<Time>,
     pub updated: Option<Time>,
     pub resolved_by: Option<&'a str>,
@@ -51,6 +53,7 @@ impl<'a> Effect<'a> {
             state,
             lease: row.nullable("lease_expires_at")?,
             error: row.nullable("error")?,
+            is_executors_error: false,
             created: row.nullable("created_at")?,
             updated: row.nullable("updated_at")?,
             resolved_by: row.nullable("resolved_by")?,
@@ -64,7 +67,8 @@ impl<'a> Effect<'a> {
 
     /// The state that its error says it was resolved to, and the text after "by".
     pub fn resolution(&self) -> Option<(Outcome, &'a str)> {
-        let (state, rest) = self.error?.strip_prefix("resolved ")?.split_once(" by ")?;
+        let error = self.error.filter(|_| !self.is_executors_error)?;
+        let (state, rest) = error.strip_prefix("resolved ")?.split_once(" by ")?;
         Some((Outcome::parse(state)?, rest))
     }
 

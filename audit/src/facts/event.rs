@@ -150,6 +150,13 @@ impl<'a> Event<'a> {
         }
     }
 
+    /// Whether a kernel may leave out the key of its call.
+    pub fn may_lack_key(&self) -> bool {
+        self.kind == Kind::Denied
+            || matches!(self.data, Data::Round { held: false, .. })
+            || !self.kind.is_of_a_call() && self.kind != Kind::Resolved
+    }
+
     pub fn is_late_success(&self) -> bool {
         matches!(self.data, Data::Ended { error, succeeded_attempt }
             if succeeded_attempt.is_some() || error.is_some_and(tells_of_late_success))

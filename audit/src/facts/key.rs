@@ -8,7 +8,7 @@ use super::charge::{LedgerRow, Spending, Unknown};
 use super::effect::{Continuation, Effect};
 use super::event::{Data, Event, Kind};
 use super::outcomes::Outcomes;
-use super::receipt::{Charge, Outcome, Receipt, tells_of_late_success};
+use super::receipt::{Charge, Ending, Outcome, Receipt, tells_of_late_success};
 use super::run::Run;
 use crate::groups::Group;
 use crate::time::{Stamp, Time};
@@ -24,6 +24,7 @@ pub enum Fact<'a> {
     /// Some of one action's events.
     Events(Actor<'a>, Vec<Event<'a>>),
     Ran(Execution<'a>),
+    Observed(Observed<'a>),
     Charged(LedgerRow<'a>),
     Suspended(Continuation<'a>),
     /// In a pruned store, an action was proposed with this key and lacks a receipt.
@@ -49,8 +50,7 @@ pub struct Execution<'a> {
     #[serde(borrow)]
     pub receipt: ReceiptName<'a>,
     pub version: u8,
-    /// None in an export, where there is nothing to compare it with.
-    pub action: Option<&'a str>,
+    pub action: &'a str,
     pub attempt: i64,
     pub outcome: Outcome,
     pub succeeded_late: bool,
@@ -60,13 +60,14 @@ pub struct Execution<'a> {
     pub revision: Option<usize>,
     /// The ledger rows that it must have, sorted.
     pub owes: Vec<Charge<'a>>,
-    pub amount: Option<&'a str>,
+    #[serde(borrow)]
+    pub price: Price<'a>,
     /// The whole receipt, if it is ambiguous: only the key's history shows how that was resolved.
     pub ambiguous: Option<Box<Receipt<'a>>>,
 }
 
 impl<'a> Execution<'a> {
-    pub fn of(run: &Run<'a>, action: Option<&'a str>) -> Execution<'a> {
+    pub fn of(run: &Run<'a>, action: &'a str, is_export: bool) -> Execution<'a> {
         let (receipt, is_ambiguous) = (run.receipt, run.outcome == Outcome::Ambiguous);
         Execution {
             receipt: receipt.name,
@@ -78,10 +79,40 @@ impl<'a> Execution<'a> {
             started: run.started,
             finished: receipt.finished,
             revision: run.revision,
-            owes: if action.is_some() { run.owes() } else { Vec::new() },
-            amount: receipt.amount,
+            owes: if is_export { Vec::new() } else { run.owes() },
+            price: Price::of(receipt),
             ambiguous: is_ambiguous.then(|| Box::new(receipt.clone())),
         }
+    }
+}
+
+/// A receipt's amount and its currency.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Price<'a> {
+    pub amount: Option<&'a str>,
+    pub currency: Option<&'a str>,
+}
+
+impl<'a> Price<'a> {
+    fn of(receipt: &Receipt<'a>) -> Price<'a> {
+        Price { amount: receipt.amount, currency: receipt.currency }
+    }
+}
+
+/// A receipt of observe mode with this key. No rule binds it, but the provider may have acted on it.
+#[derive(Serialize, Deserialize)]
+pub struct Observed<'a> {
+    #[serde(borrow)]
+    pub receipt: ReceiptName<'a>,
+    pub action: &'a str,
+    pub outcome: Option<Outcome>,
+    pub price: Price<'a>,
+}
+
+impl<'a> Observed<'a> {
+    pub fn of(action: &'a str, receipt: &Receipt<'a>) -> Option<Observed<'a>> {
+        let Ending::Observed(outcome) = receipt.ending else { return None };
+        Some(Observed { receipt: receipt.name, action, outcome, price: Price::of(receipt) })
     }
 }
 
@@ -124,6 +155,7 @@ pub struct Key<'a> {
     pub has_two_rows: bool,
     pub steps: Vec<Step<'a>>,
     pub runs: Vec<Execution<'a>>,
+    pub observed: Vec<Observed<'a>>,
     pub tenures: Vec<Tenure<'a>>,
     pub ledger: Vec<LedgerRow<'a>>,
     pub continuation: Option<Continuation<'a>>,
@@ -142,9 +174,9 @@ pub fn is_policy_marker(key: &str) -> bool {
 
 impl<'a> Key<'a> {
     pub fn gather(group: &Group<'a>, outcomes: &Outcomes) -> Key<'a> {
-        let (mut row, mut has_two_rows, mut continuation) = (None, false, None);
+        let (mut row, mut has_two_rows, mut continuation) = (None::<Effect>, false, None);
         let (mut steps, mut runs, mut ledger) = (Vec::new(), Vec::new(), Vec::new());
-        let mut may_be_pruned = false;
+        let (mut observed, mut may_be_pruned) = (Vec::new(), false);
         for fact in group.facts() {
             match fact {
                 Fact::Row(effect) => has_two_rows |= row.replace(effect).is_some(),
@@ -152,6 +184,7 @@ impl<'a> Key<'a> {
                     steps.extend(events.into_iter().map(|event| Step { actor, event }));
                 }
                 Fact::Ran(run) => runs.push(run),
+                Fact::Observed(run) => observed.push(run),
                 Fact::Charged(charge) => ledger.push(charge),
                 Fact::Suspended(held) => continuation = Some(held),
                 Fact::Unreceipted(stamp) => may_be_pruned |= outcomes.may_be_pruned(stamp),
@@ -160,6 +193,11 @@ impl<'a> Key<'a> {
         steps.sort_unstable_by_key(|step| step.event.stamp);
         runs.sort_unstable_by_key(|run| (run.attempt, run.started, run.receipt));
         ledger.sort_unstable_by_key(|it| (it.attempt, it.grant, it.metric, it.id));
+        observed.sort_unstable_by_key(|run| run.receipt);
+        if let Some(row) = row.as_mut().filter(|row| row.resolution().is_some()) {
+            let reports = |step: &Step| matches!(step.event.data, Data::Ended { error, .. } if error == row.error);
+            row.is_executors_error = steps.iter().any(reports);
+        }
         let tenures = tenures(&steps);
         let mut by_attempt: Vec<_> = (0..tenures.len()).collect();
         by_attempt.sort_by_key(|place| tenures[*place].attempt);
@@ -170,6 +208,7 @@ impl<'a> Key<'a> {
             has_two_rows,
             steps,
             runs,
+            observed,
             tenures,
             ledger,
             continuation,

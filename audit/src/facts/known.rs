@@ -1,6 +1,7 @@
 //! What any rule may look up. It is complete before the first group is judged, and never changes.
 
 use super::delegations::Delegations;
+use super::receipt::{Ending, Outcome, Receipt};
 use super::retention::Retention;
 use super::revisions::Revisions;
 use super::survey::Survey;
@@ -22,5 +23,20 @@ impl Known<'_> {
     /// Receipts alone, without the other tables.
     pub fn is_export(&self) -> bool {
         self.medium == Medium::Export
+    }
+
+    /// How a receipt really ended. When the store refuses an outcome, the Python package writes
+    /// `ambiguous` even in observe mode; but the mode is part of the policy's hash.
+    pub fn ending_of(&self, receipt: &Receipt) -> Ending {
+        let observes = || match receipt.revision {
+            Some(revision) => !self.revisions.enforces(revision),
+            None => receipt.policy_hash.is_some_and(|hash| self.survey.observes(hash)),
+        };
+        match receipt.ending {
+            Ending::Ran(Outcome::Ambiguous) if observes() => {
+                Ending::Observed(Some(Outcome::Ambiguous))
+            }
+            ending => ending,
+        }
     }
 }

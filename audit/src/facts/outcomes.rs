@@ -10,7 +10,7 @@ use crate::time::{Stamp, Time};
 /// A writer that waits for the lock between its event and its receipt is overtaken by others. So
 /// the events of pruned receipts can lie among those of the first few kept, but not for long.
 const OVERTAKEN_RECEIPTS: i64 = 8;
-const OVERTAKEN_FOR: i64 = 10 * Time::SECOND;
+pub const OVERTAKEN_FOR: i64 = 10 * Time::SECOND;
 
 #[derive(Default)]
 pub struct Outcomes {

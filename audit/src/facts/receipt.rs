@@ -151,6 +151,7 @@ pub struct Receipt<'a> {
     pub grant: Option<&'a str>,
     pub task: Option<&'a str>,
     pub hop: Option<&'a str>,
+    pub scope_hash: Option<&'a str>,
     pub charges: Vec<Charge<'a>>,
     /// The argument that the audit takes for the amount, if that is a number or a text.
     pub amount: Option<&'a str>,
@@ -274,7 +275,7 @@ impl<'a> Receipt<'a> {
         for key in ["receipt_id", "action_id"] {
             text(key)?;
         }
-        optional("scope_hash")?;
+
         field(document, "arguments", |arguments| arguments.is_object().then_some(()))?;
         let Essentials { decision, ending, started, finished } = essentials;
         Ok(Receipt {
@@ -307,6 +308,7 @@ impl<'a> Receipt<'a> {
             grant: optional("authority_grant_id")?,
             task: optional("task")?,
             hop: document.at("hop").text(),
+            scope_hash: optional("scope_hash")?,
             charges: field(document, "budget_charges", |list| list.list(charge))?,
             amount: None,
             currency: document.at("arguments").at("currency").text(),

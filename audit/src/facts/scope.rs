@@ -17,7 +17,8 @@ pub struct Scoped<'a> {
 
 impl<'a> Scoped<'a> {
     /// With the key that it is filed under. None if the scope did not decide the receipt.
-    pub fn of(scope: &str, receipt: &Receipt<'a>) -> Option<(String, Scoped<'a>)> {
+    pub fn of(receipt: &Receipt<'a>) -> Option<(String, Scoped<'a>)> {
+        let scope = receipt.scope_hash?;
         let ran = matches!(receipt.ending, Ending::Ran(_));
         let resource = receipt.resource.unwrap_or_default();
         (ran || receipt.ending.is_refusal() && receipt.reason == Some("out_of_scope")).then(|| {

@@ -30,6 +30,7 @@ pub struct Survey {
     /// The span in which observe mode left receipts.
     observed: Option<(Time, Time)>,
     policy_hashes: BTreeSet<String>,
+    observing_hashes: BTreeSet<String>,
     /// Whether some receipt is from before policies had hashes.
     has_unhashed: bool,
 }
@@ -70,6 +71,10 @@ impl Survey {
         self.has_twin_charges |= charges.windows(2).any(twins);
         if receipt.is_observed() {
             self.see_observed(receipt.started);
+            if let Some(hash) = receipt.policy_hash.filter(|hash| !self.observes(hash)) {
+                self.observing_hashes
+                    .extend((self.observing_hashes.len() < MOST_POLICIES).then(|| hash.to_owned()));
+            }
         }
         match receipt.policy_hash {
             Some(hash) if !self.has_seen_policy(Some(hash)) => {
@@ -100,9 +105,15 @@ impl Survey {
         }
         other.observed.into_iter().flat_map(<[_; 2]>::from).for_each(|at| self.see_observed(at));
         self.policy_hashes.extend(other.policy_hashes);
+        self.observing_hashes.extend(other.observing_hashes);
         self.has_unhashed |= other.has_unhashed;
         self.see_version(other.oldest_version);
         self.has_twin_charges |= other.has_twin_charges;
+    }
+
+    /// Whether some receipt shows the policy of this hash to be in observe mode.
+    pub fn observes(&self, hash: &str) -> bool {
+        self.observing_hashes.contains(hash)
     }
 
     pub fn is_near_observe_mode(&self, at: Time) -> bool {

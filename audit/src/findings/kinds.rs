@@ -93,6 +93,7 @@ remarks! {
     StaleApproval "stale_approval" "Approvals that expired while pending or granted";
     NoReceipt "outcome_without_receipt"
         "Outcomes with no receipt; a crash, a write in progress and an erasure look alike";
+    RefusalUnreceipted "refusal_without_receipt" "Refusals with no receipt; a crash and an erasure look alike";
     SpentUnused "approval_without_receipt" "Approvals that were spent, with no receipt of a run";
     Unrecorded "effect_without_outcome" "Effects that finished, with no event or receipt of it";
     ChargeUnrecorded "charge_without_event" "Budget charges with no event or receipt";

@@ -11,7 +11,7 @@ use super::report::{self, Audited};
 use crate::error::AuditError;
 use crate::facts::known::Known;
 use crate::facts::revisions::Revisions;
-use crate::rules::{delegations, erasure, numbering};
+use crate::rules::{delegations, erasure, numbering, schema};
 use crate::settings::Settings;
 use crate::source::evidence::{Evidence, Records};
 use crate::source::store::Store;
@@ -41,6 +41,7 @@ pub fn examine(
         delegations,
         retention,
         migrations,
+        absent,
         migrated_to,
         counters,
         has_continuations,
@@ -77,7 +78,8 @@ pub fn examine(
         delegations::judge(known),
         numbering::judge_events(known, &event_numbers.sorted(), issued(EVENTS.name)),
         numbering::judge_ledger(known, &ledger_numbers.sorted(), issued(LEDGER.name)),
-        numbering::judge_migrations(known, &migrations, migrated_to),
+        schema::judge_tables(known, &migrations, &absent),
+        schema::judge_migrations(known, &migrations, migrated_to),
     ] {
         output.keep(papers.as_ref(), found);
     }

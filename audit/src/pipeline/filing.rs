@@ -3,9 +3,11 @@
 use crate::facts::action::Action;
 use crate::facts::approval::{self, Use};
 use crate::facts::event::{Event, Kind};
-use crate::facts::key::{self, Actor, Execution};
+use crate::facts::key::{self, Actor, Execution, Observed};
 use crate::facts::known::Known;
+use crate::facts::receipt::Receipt;
 use crate::facts::run::Run;
+use crate::facts::scope::Scoped;
 use crate::groups::Groups;
 
 #[derive(Default)]
@@ -48,10 +50,19 @@ impl Files {
         }
     }
 
-    /// An export has no `action`.
-    pub fn forward_run(&self, run: &Run, action: Option<&str>) {
+    /// Passes on what a receipt shows whether or not it was enforced.
+    pub fn forward_receipt(&self, action: &str, receipt: &Receipt) {
+        if let Some((key, scoped)) = Scoped::of(receipt) {
+            self.by_scope.add(&key, &scoped);
+        }
+        if let Some((key, observed)) = receipt.effect_key.zip(Observed::of(action, receipt)) {
+            self.by_key.add(key, &key::Fact::Observed(observed));
+        }
+    }
+
+    pub fn forward_run(&self, known: &Known, run: &Run, action: &str) {
         if let Some(key) = run.receipt.effect_key {
-            self.by_key.add(key, &key::Fact::Ran(Execution::of(run, action)));
+            self.by_key.add(key, &key::Fact::Ran(Execution::of(run, action, known.is_export())));
         }
         if let Some(id) = run.approval {
             let (needed, resumed) = (run.needs_approval(), run.is_resumed());

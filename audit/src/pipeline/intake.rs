@@ -12,7 +12,7 @@ use crate::facts::document::{Body, Parsed, Readable, Reading};
 use crate::facts::effect::{Continuation, Effect};
 use crate::facts::event::{Event, Kind};
 use crate::facts::numbering::Numbering;
-use crate::facts::scope::Scoped;
+
 use crate::facts::survey::Survey;
 use crate::facts::{action, key};
 use crate::findings::found::Found;
@@ -127,13 +127,8 @@ impl Intake<'_> {
         }
         let fact = match stored.readable {
             Ok(Readable { body: Body::Prune, .. }) => return found,
-            Ok(Readable { body: Body::Action { receipt, .. }, scope_hash, .. }) => {
+            Ok(Readable { body: Body::Action { receipt, .. }, .. }) => {
                 taken.survey.see_receipt(&receipt);
-                if let Some((key, scoped)) =
-                    scope_hash.and_then(|scope| Scoped::of(scope, &receipt))
-                {
-                    self.files.by_scope.add(&key, &scoped);
-                }
                 if let Some(sample) = &self.settings.sample
                     && self.period.contains(receipt.finished)
                 {

@@ -88,7 +88,8 @@ impl Judge<'_> {
     }
 
     fn action(&self, (output, outcomes): &mut (Output, Outcomes), group: &Group) {
-        let (Judge { known, files, papers }, action) = (*self, Action::gather(group));
+        let Judge { known, files, papers } = *self;
+        let action = Action::gather(known, group);
         let stored = (!known.is_export()).then_some(&action);
         if stored.is_some() {
             output.keep(papers, rules::actions::judge(known, &action));
@@ -98,10 +99,11 @@ impl Judge<'_> {
             files.forward_action(known, &action);
         }
         for receipt in &action.receipts {
+            files.forward_receipt(action.name.1, receipt);
             if let Some(run) = Run::of(known, stored, receipt) {
                 output.keep(papers, rules::decisions::judge(known, &run));
                 output.keep(papers, rules::grants::judge(known, &run));
-                files.forward_run(&run, stored.map(|action| action.name.1));
+                files.forward_run(known, &run, action.name.1);
             }
             // That one is counted with its key, which shows how it was resolved.
             if receipt.ending != Ending::Ran(Outcome::Ambiguous) || receipt.effect_key.is_none() {

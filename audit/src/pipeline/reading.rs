@@ -15,7 +15,7 @@ use crate::facts::outcomes::Outcomes;
 use crate::facts::retention::Retention;
 use crate::facts::revisions::Revisions;
 use crate::findings::found::Found;
-use crate::findings::kinds::Rule;
+
 use crate::settings::Settings;
 use crate::source::digest::{Hashing, RowDigest, StoreFile};
 use crate::source::evidence::Medium;
@@ -24,7 +24,7 @@ use crate::source::rows::{Batch, Flaw, Row};
 use crate::source::snapshot::Snapshot;
 use crate::source::store::{Opened, Store};
 use crate::source::tables::{self, Table};
-use crate::words::Named;
+
 use crate::workpapers::papers::Papers;
 
 /// How often a SQLite file that changed under the reader is read again.
@@ -52,6 +52,7 @@ pub struct SmallTables {
     pub delegations: Delegations,
     pub retention: Retention,
     pub migrations: Vec<String>,
+    pub absent: Vec<&'static Table>,
     /// The last migration that the tables show to have been applied.
     pub migrated_to: usize,
     /// The last number that SQLite gave out, by table.
@@ -125,6 +126,8 @@ impl Reader<'_> {
                         small.add(row).unwrap_or_else(|flaw| found.malformed(&row, &flaw));
                     }
                 })?;
+            } else if table != tables::COUNTERS {
+                small.absent.push(table);
             }
         }
         rows.retain(|name, _| !tables::BOOKKEEPING.iter().any(|table| table.name == name));
@@ -132,10 +135,7 @@ impl Reader<'_> {
         let (mut present, mut expected_rows) = (Vec::new(), 0_u64);
         for table in tables::BASELINE.into_iter().chain([tables::LEDGER, tables::CONTINUATIONS]) {
             if snapshot.columns(table)?.is_empty() {
-                if tables::BASELINE.contains(&table) {
-                    let name = Named("table", table.name);
-                    found.violation(Rule::TableMissing, 0, &[&name], format!("the {name} is gone"));
-                }
+                small.absent.push(table);
             // It holds secrets, so an auditor's role may rightly be kept from it.
             } else if table != tables::CONTINUATIONS || snapshot.may_read(table)? {
                 small.begin(table);
@@ -208,7 +208,7 @@ impl Reader<'_> {
 impl SmallTables {
     /// Notes that a table exists.
     fn begin(&mut self, table: &Table) {
-        self.migrated_to = self.migrated_to.max(table.migration());
+        self.migrated_to = self.migrated_to.max(table.migration().unwrap_or(0));
         self.has_continuations |= table == tables::CONTINUATIONS;
         if table == tables::HEAD {
             self.retention.heads.get_or_insert_default();

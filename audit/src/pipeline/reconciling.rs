@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use ctrlrun_reports::internal::{Input, Reconciliation};
+use ctrlrun_reports::internal::{DifferenceKind, Input, Reconciliation};
 
 use crate::error::AuditError;
 use crate::facts::key::Key;
@@ -52,7 +52,8 @@ impl<'a> Reconciling<'a> {
         by_skeleton.drain(compare).map_err(AuditError::Scratch)?;
         let mut all = std::mem::take(&mut *lock(&all));
 
-        let ProviderFile { input, counts: Counts { rows, other_statuses, total_rows }, .. } = file;
+        let ProviderFile { input, counts: Counts { rows, other_statuses, total_rows, .. }, .. } =
+            file;
         let no_amounts = (all.amounts_lacking > 0 && all.amounts_compared == 0).then(|| {
             let argument = Quoted(amount_argument);
             format!("no receipt has a number for the argument {argument}; name another with --amount-argument")
@@ -64,7 +65,12 @@ impl<'a> Reconciling<'a> {
             )));
         }
         all.differences.sort_unstable();
-        all.resolve.sort_unstable();
+        // If the two sides have no key in common, the template is likelier wrong than the provider.
+        let has_strangers = all.differences.iter().any(|it| it.kind == DifferenceKind::Ungated);
+        let is_unrelated = has_strangers && all.matched == 0 && all.closing.is_empty();
+        let mut resolve = all.closing;
+        resolve.extend(all.reopening.into_iter().filter(|_| !is_unrelated));
+        resolve.sort_unstable();
         let reconciliation = Reconciliation {
             file: input.name.clone(),
             rows,
@@ -72,7 +78,7 @@ impl<'a> Reconciling<'a> {
             total_rows,
             matched: all.matched,
             amounts_compared: provider.amount.as_ref().map(|_| all.amounts_compared),
-            resolve: all.resolve,
+            resolve,
             differences: all.differences,
         };
         Ok((reconciliation, input))

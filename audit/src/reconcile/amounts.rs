@@ -3,6 +3,22 @@
 use rust_decimal::Decimal;
 use unicode_normalization::UnicodeNormalization;
 
+/// The codes of ISO 4217, with a few that were in use until lately.
+const CURRENCIES: &str = "\
+    AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BRL BSD BTN BWP BYN \
+    BZD CAD CDF CHF CLP CNY COP CRC CUP CVE CZK DJF DKK DOP DZD EGP ERN ETB EUR FJD FKP GBP GEL GHS \
+    GIP GMD GNF GTQ GYD HKD HNL HRK HTG HUF IDR ILS INR IQD IRR ISK JMD JOD JPY KES KGS KHR KMF KPW \
+    KRW KWD KYD KZT LAK LBP LKR LRD LSL LYD MAD MDL MGA MKD MMK MNT MOP MRU MUR MVR MWK MXN MYR MZN \
+    NAD NGN NIO NOK NPR NZD OMR PAB PEN PGK PHP PKR PLN PYG QAR RON RSD RUB RWF SAR SBD SCR SDG SEK \
+    SGD SHP SLE SOS SRD SSP STN SVC SYP SZL THB TJS TMT TND TOP TRY TTD TWD TZS UAH UGX USD UYU UZS \
+    VES VND VUV WST XAF XCD XCG XOF XPF YER ZAR ZMW ZWG";
+
+/// The code of a currency that stands beside the number.
+pub fn currency(cell: &str) -> Option<&str> {
+    let mut words = cell.split(|c: char| !c.is_ascii_uppercase());
+    words.find(|word| word.len() == 3 && CURRENCIES.contains(word))
+}
+
 /// What it is with a decimal point, and with a decimal comma.
 pub fn readings(cell: &str) -> [Option<Decimal>; 2] {
     let text: String = cell.nfkc().map(|c| if c == '\u{2212}' { '-' } else { c }).collect();
@@ -24,7 +40,7 @@ fn bare(text: &str) -> Option<(bool, &str)> {
     let (letters, symbols): (Vec<_>, Vec<_>) = unit.chars().partition(char::is_ascii_uppercase);
     // Any other word could change the number, as in `12k` or `12 CR`.
     let is_currency = match symbols[..] {
-        [] => matches!(letters.len(), 0 | 3),
+        [] => letters.is_empty() || currency(&unit) == Some(&unit),
         [symbol] => "$€£¥₹₩₽₺₪₫฿".contains(symbol) && letters.len() <= 3,
         _ => false,
     };
@@ -86,9 +102,10 @@ mod tests {
                 super::readings(cell).map(|it| it.map(|it| it.to_string()).unwrap_or_default());
             assert_eq!(read, [point, comma], "{cell}");
         }
-        for cell in
-            ["", "NaN", "#REF!", "about 12", "12k", "12 CR", "1,2,3", "--5", "1e99", "1-2", "5%"]
-        {
+        for cell in [
+            "", "NaN", "#REF!", "about 12", "12k", "12 CR", "12 REV", "1,2,3", "--5", "1e99",
+            "1-2", "5%",
+        ] {
             assert_eq!(super::readings(cell), [None; 2], "{cell}");
         }
     }

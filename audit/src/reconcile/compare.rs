@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::provider::Provider;
 use super::rows::{ProviderFile, ProviderRow, composed};
 use crate::activity;
-use crate::facts::key::{Key, is_policy_marker};
+use crate::facts::key::{Key, Price, is_policy_marker};
 use crate::facts::receipt::Outcome;
 use crate::groups::Group;
 use crate::time::{Period, Time};
@@ -35,9 +35,10 @@ pub struct Standing<'a> {
     outcome: Option<Outcome>,
     attempt: i64,
     at: Option<Time>,
-    receipt: Option<ReceiptName<'a>>,
-    amount: Option<&'a str>,
-    succeeded_late: bool,
+    #[serde(borrow)]
+    receipt: Option<(ReceiptName<'a>, Price<'a>)>,
+    /// Whether some call with the key reported success, though the row does not show it.
+    saw_success: bool,
 }
 
 impl<'a> Standing<'a> {
@@ -53,20 +54,22 @@ impl<'a> Standing<'a> {
             (Some(run), ..) | (None, None, Some(run)) => (run.attempt, Some(run.outcome)),
             (None, None, None) => return None,
         };
-        let run = committed.or(key.run(attempt));
+        let run = committed.or(key.run(attempt)).map(|run| (run.receipt, run.price));
+        let holder = key.row.as_ref().map(|row| row.action);
+        let observed = key.observed.iter().find(|run| Some(run.action) == holder);
         Some(Standing {
             key: name,
             outcome,
             attempt,
             at: key.date_of(attempt),
-            receipt: run.map(|run| run.receipt),
-            amount: run.and_then(|run| run.amount),
-            succeeded_late: !key.succeeded_late.is_empty(),
+            receipt: run.or(observed.map(|run| (run.receipt, run.price))),
+            saw_success: !key.succeeded_late.is_empty()
+                || key.observed.iter().any(|run| run.outcome == Some(Outcome::Committed)),
         })
     }
 
     fn witness(&self) -> String {
-        let receipt = self.receipt.map(|receipt| format!(" in {receipt}")).unwrap_or_default();
+        let receipt = self.receipt.map(|(receipt, _)| format!(" in {receipt}")).unwrap_or_default();
         receipt + &self.at.map(|at| format!(" on {}", at.day())).unwrap_or_default()
     }
 }
@@ -81,7 +84,9 @@ pub struct Comparer<'a> {
 #[derive(Default)]
 pub struct Compared {
     pub differences: Vec<Difference>,
-    pub resolve: Vec<String>,
+    /// The commands that close a key, and those that reopen one.
+    pub closing: Vec<String>,
+    pub reopening: Vec<String>,
     pub matched: u64,
     pub amounts_compared: u64,
     pub amounts_lacking: u64,
@@ -92,7 +97,8 @@ pub struct Compared {
 impl Compared {
     pub fn merge(&mut self, mut other: Compared) {
         self.differences.append(&mut other.differences);
-        self.resolve.append(&mut other.resolve);
+        self.closing.append(&mut other.closing);
+        self.reopening.append(&mut other.reopening);
         self.matched += other.matched;
         self.amounts_compared += other.amounts_compared;
         self.amounts_lacking += other.amounts_lacking;
@@ -195,52 +201,70 @@ impl Comparer<'_> {
                     doubt.unwrap_or(held(gate))
                 );
                 differ(Kind::NotActed, detail.into());
-                out.resolve.extend(doubt.is_none().then(|| self.resolve(gate, "--failed")));
+                out.reopening.extend(doubt.is_none().then(|| self.resolve(gate, "--failed")));
             }
             _ => {
                 differ(
                     Kind::Acted,
                     format!("unknown{}; the file has it{}", gate.witness(), held(gate)).into(),
                 );
-                out.resolve.push(self.resolve(gate, "--committed"));
+                out.closing.push(self.resolve(gate, "--committed"));
             }
         }
-        if let ([row], Some(receipt)) = (rows, gate.receipt)
-            && let Some(paid) = self.file.amount(row)
+        if let ([row], Some((receipt, price))) = (rows, gate.receipt)
+            && let Some(detail) = self.other_amount(out, row, receipt, price)
         {
-            let (argument, allowed) =
-                (Quoted(self.amount_argument), gate.amount.and_then(activity::amount));
-            *if allowed.is_some() {
-                &mut out.amounts_compared
-            } else {
-                &mut out.amounts_lacking
-            } += 1;
-            if allowed != Some(paid) {
-                let allowed = allowed.map_or("none".to_owned(), |it| it.to_string());
-                let detail = format!(
-                    "the {argument} of {receipt} is {allowed}, and the file's comes to {paid}"
-                );
-                out.differences.push(Difference {
-                    kind: Kind::AmountDiffers,
-                    key: key.into(),
-                    line,
-                    detail: detail.into(),
-                });
-            }
+            let (kind, key, detail) = (Kind::AmountDiffers, key.into(), detail.into());
+            out.differences.push(Difference { kind, key, line, detail });
         }
+    }
+
+    fn other_amount(
+        &self,
+        out: &mut Compared,
+        row: &ProviderRow,
+        receipt: ReceiptName,
+        price: Price,
+    ) -> Option<String> {
+        let (paid, allowed) = (self.file.amount(row)?, price.amount.and_then(activity::amount));
+        out.amounts_compared += u64::from(allowed.is_some());
+        out.amounts_lacking += u64::from(allowed.is_none());
+        let currencies = price.currency.zip(row.currency);
+        if let Some((own, other)) =
+            currencies.filter(|(own, other)| !own.eq_ignore_ascii_case(other))
+        {
+            return Some(format!(
+                "{receipt} is in {}, and the file's row in {}",
+                Quoted(own),
+                Quoted(other)
+            ));
+        }
+        (allowed != Some(paid)).then(|| {
+            let (argument, allowed) = (
+                Quoted(self.amount_argument),
+                allowed.map_or("none".to_owned(), |it| it.to_string()),
+            );
+            format!("the {argument} of {receipt} is {allowed}, and the file's comes to {paid}")
+        })
     }
 
     /// Why the absence of a row is too little to reopen the key on. A wrong `--failed` pays twice.
     fn doubt(&self, gate: &Standing, left_out: &[ProviderRow]) -> Option<&'static str> {
-        let is_later = |(at, last): (Time, Time)| at >= last.plus(Time::DAY);
-        if gate.succeeded_late {
+        let dated = gate.at.zip(self.file.days);
+        if gate.saw_success {
             Some(", but an attempt reported success, so ask the provider")
         } else if left_out
             .iter()
             .any(|row| !FAILURES.contains(&row.other_status.unwrap_or_default()))
         {
             Some(", which may not be final, so ask the provider")
-        } else if !self.period.has_end() && gate.at.zip(self.file.last_day).is_some_and(is_later) {
+        } else if self.file.counts.keyless_rows > 0 {
+            Some(", but one of its rows with no key could be this")
+        } else if !self.period.has_start() && dated.is_some_and(|(at, [first, _])| at < first) {
+            Some(", but starts after that day; if it covers it, say so with --from")
+        } else if !self.period.has_end()
+            && dated.is_some_and(|(at, [_, last])| at >= last.plus(Time::DAY))
+        {
             Some(", but ends before that day; if it covers it, say so with --to")
         } else {
             None

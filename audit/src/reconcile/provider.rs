@@ -34,6 +34,8 @@ pub struct AmountColumn {
     pub argument_units: Units,
     /// How many decimals of the major unit make a minor one.
     pub minor_digits: u32,
+    /// The column to compare with the `currency` argument.
+    pub currency_column: Option<String>,
 }
 
 /// What an amount counts.

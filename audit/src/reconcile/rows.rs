@@ -33,6 +33,7 @@ pub struct ProviderRow<'a> {
     pub lacks_key: bool,
     /// Its status, if that is not one of those that count.
     pub other_status: Option<&'a str>,
+    pub currency: Option<&'a str>,
     /// In the argument's units.
     amounts: [Option<[u8; 16]>; 2],
     days: [Option<Time>; 2],
@@ -44,7 +45,8 @@ pub struct ProviderFile {
     pub counts: Counts,
     /// Which reading of each amount holds, and of each date.
     readings: [usize; 2],
-    pub last_day: Option<Time>,
+    /// The first day of a row that counts, and the last.
+    pub days: Option<[Time; 2]>,
 }
 
 #[derive(Default)]
@@ -52,6 +54,8 @@ pub struct Counts {
     pub rows: u64,
     pub other_statuses: BTreeMap<String, u64>,
     pub total_rows: u64,
+    /// The rows that count and have no key.
+    pub keyless_rows: u64,
 }
 
 impl ProviderFile {
@@ -68,8 +72,8 @@ impl ProviderFile {
             reader.read(bytes, each)?;
             let readings = [reader.amounts.settle()?, reader.dates.settle()?];
             let input = file.finish(InputRole::Provider, &name).map_err(unread)?;
-            let last_day = reader.last_days[readings[1]];
-            Ok(ProviderFile { input, counts: reader.counts, readings, last_day })
+            let days = reader.spans[readings[1]];
+            Ok(ProviderFile { input, counts: reader.counts, readings, days })
         };
         read()
             .map_err(|why| AuditError::ProviderFile(format!("cannot reconcile with {name}: {why}")))
@@ -137,7 +141,7 @@ struct RowReader<'a> {
     counts: Counts,
     amounts: Convention,
     dates: Convention,
-    last_days: [Option<Time>; 2],
+    spans: [Option<[Time; 2]>; 2],
 }
 
 impl<'a> RowReader<'a> {
@@ -147,7 +151,7 @@ impl<'a> RowReader<'a> {
             counts: Counts::default(),
             amounts: Convention::new("--decimal-mark", provider.decimal_mark.map(|it| it as usize)),
             dates: Convention::new("--date-order", provider.date_order.map(|it| it as usize)),
-            last_days: [None; 2],
+            spans: [None; 2],
         }
     }
 
@@ -161,14 +165,16 @@ impl<'a> RowReader<'a> {
             amount.as_ref().map(|it| &it.name),
             status.as_ref().map(|it| &it.column),
             date_column.as_ref(),
+            amount.as_ref().and_then(|it| it.currency_column.as_ref()),
         ];
         let wanted = template.columns().iter().chain(others.into_iter().flatten());
         let mut table = Table::open(input, &wanted.map(String::as_str).collect::<Vec<_>>())?;
         let key_at = template.columns().iter().map(|name| table.column(name));
         let key_at = key_at.collect::<Result<Vec<_>, _>>()?;
-        let [amount_at, status_at, date_at] =
+        let [amount_at, status_at, date_at, currency_at] =
             others.map(|name| name.map(|it| table.column(it)).transpose());
-        let (amount_at, status_at, date_at) = (amount_at?, status_at?, date_at?);
+        let (amount_at, status_at, date_at, currency_at) =
+            (amount_at?, status_at?, date_at?, currency_at?);
         let counting: Vec<_> = status.iter().flat_map(|it| &it.values).map(|it| word(it)).collect();
 
         while table.advance()? {
@@ -197,14 +203,18 @@ impl<'a> RowReader<'a> {
                 line: line.try_into().map_err(|_| "it has more than 4 billion lines")?,
                 lacks_key: cells.contains(&""),
                 other_status: status.as_deref().filter(|it| !counting.iter().any(|own| own == it)),
+                currency: None,
                 amounts: [None; 2],
                 days: [None; 2],
             };
             match row.other_status {
                 Some(status) => self.leave_out(status),
                 None => {
+                    self.counts.keyless_rows += u64::from(row.lacks_key);
                     if let Some((column, at)) = amount.as_ref().zip(amount_at) {
                         row.amounts = self.amount(column, table.cell(at)?, line)?;
+                        let named = currency_at.map(|at| table.cell(at)).transpose()?;
+                        row.currency = named.or(amounts::currency(table.cell(at)?));
                     }
                     if let Some(at) = date_at {
                         row.days = self.day(table.cell(at)?, line)?;
@@ -276,7 +286,11 @@ impl<'a> RowReader<'a> {
             ));
         }
         self.dates.see(&days, place)?;
-        self.last_days = [0, 1].map(|way| self.last_days[way].max(days[way]));
+        for (span, day) in
+            self.spans.iter_mut().zip(days).filter_map(|(span, day)| Some((span, day?)))
+        {
+            *span = Some(span.map_or([day; 2], |[first, last]| [first.min(day), last.max(day)]));
+        }
         Ok(days)
     }
 }

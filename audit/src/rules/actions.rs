@@ -4,13 +4,15 @@ use ctrlrun_kernel::internal::policy::CHANGE_PREFIX;
 use ctrlrun_reports::GuaranteeId::G21;
 
 use crate::facts::action::Action;
-use crate::facts::event::Kind;
+use crate::facts::event::{Data, Kind};
 use crate::facts::key::is_policy_marker;
 use crate::facts::known::Known;
+use crate::facts::outcomes::OVERTAKEN_FOR;
 use crate::facts::receipt::Ending;
 use crate::findings::comparison::{Weight, at_odds};
 use crate::findings::found::Found;
-use crate::findings::kinds::Rule;
+use crate::findings::kinds::{Remark, Rule};
+use crate::time::Stamp;
 use crate::words::Named;
 
 /// The first receipt version whose writers are known to end each call in exactly one way.
@@ -24,6 +26,10 @@ pub fn judge(known: &Known, action: &Action) -> Found {
             let what = format_args!("would resume {} as no event proposes it", action.name);
             at_odds(&mut found, Weight::Proof, &Named("the continuation of", key), what);
         }
+    }
+
+    if let Some(refusal) = unreceipted_refusal(known, action) {
+        found.doubt(Remark::RefusalUnreceipted, refusal.id, &refusal);
     }
 
     let mut unclaimed = [Kind::Committed, Kind::Failed, Kind::Ambiguous].map(|it| action.count(it));
@@ -56,6 +62,19 @@ pub fn judge(known: &Known, action: &Action) -> Found {
         }
     }
     found
+}
+
+fn unreceipted_refusal(known: &Known, action: &Action) -> Option<Stamp> {
+    let last = action.events.iter().rfind(|event| event.kind.is_of_a_call())?;
+    let is_refusal = match last.data {
+        // The Python package writes no receipt for these.
+        Data::Denied { reason, .. } => !reason.is_some_and(|it| it.starts_with("upstream_")),
+        _ => matches!(last.kind, Kind::Refused | Kind::Invalidated),
+    };
+    let may_be_pruned =
+        known.survey.first_kept.is_some_and(|kept| last.stamp.at < kept.plus(OVERTAKEN_FOR));
+    let is_alone = action.receipts.len() + action.unreadable + action.count(Kind::Started) == 0;
+    (is_refusal && is_alone && !may_be_pruned).then_some(last.stamp)
 }
 
 fn judge_held(found: &mut Found, action: &Action, key: &str) {

@@ -150,10 +150,6 @@ fn against_event<'a>(row: &ApprovalRow<'a>, action: &'a str, event: &Event<'a>) 
             both.equal(Proof, "the status", status, "denied");
             both.echoed("who denied it", row.approver, approver);
             row.created.inspect(|created| both.in_order(Doubt, "time", *created, at));
-            // A call that presents it later repeats the answer, under its own key.
-            if event.key.is_none() && Some(action) == row.requester {
-                both.not_before(Doubt, "time", row.expires, at);
-            }
         }
         Data::Consumed { approver, needed, fingerprints: [pinned, _] } => {
             both.echoed("the approver", row.approver, approver);

@@ -43,7 +43,7 @@ pub fn judge(known: &Known, run: &Run) -> Found {
     let mut its = RunFindings::new(known, run.receipt);
     decision(&mut its, run);
     ruling(&mut its, run);
-    entry(&mut its, run);
+    entry(&mut its, known, run);
     policy_change(&mut its, known, run);
     its.found
 }
@@ -87,12 +87,15 @@ fn ruling(its: &mut RunFindings, run: &Run) {
 }
 
 /// The ceiling and the key that the policy gives the action.
-fn entry(its: &mut RunFindings, run: &Run) {
+fn entry(its: &mut RunFindings, known: &Known, run: &Run) {
     let Receipt { name, action, attempt, effect_key, resource, .. } = *run.receipt;
     let Some(entry) = run.policy.and_then(|policy| policy.entry(action)) else { return };
     if let Some(ceiling) = entry.max_attempts.filter(|_| effect_key.is_some()) {
         its.found.checked(G15);
-        if attempt.unsigned_abs() > ceiling {
+        if attempt.unsigned_abs() > ceiling && known.is_export() && known.survey.spans_policies() {
+            // It may have begun under a higher ceiling, and resumed under this one.
+            its.note(Remark::Undecidable);
+        } else if attempt.unsigned_abs() > ceiling {
             let what = format_args!("as attempt {attempt}, past its `max_attempts` of {ceiling}");
             its.violation(Rule::PastCeiling, None, what);
         }

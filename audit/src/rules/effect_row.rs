@@ -113,6 +113,10 @@ impl<'a> Attempt<'a> {
         !self.key.steps.iter().any(|step| step.event.is_late_success())
     }
 
+    fn is_undisturbed_since(&self, step: &Step) -> bool {
+        !self.since().any(|it| it.event.stamp > step.event.stamp && it.event.is_late_success())
+    }
+
     fn judge(&self, found: &mut Found) {
         let Attempt { key, row, tenure } = self;
         let mut both = Comparison::default();
@@ -129,7 +133,9 @@ impl<'a> Attempt<'a> {
                 return found.date(row.updated).note(Remark::SilentResolution, 0, &key.name);
             }
             (true, Some(step)) => self.against_resolution(found, step),
-            (false, Some(step)) if self.is_undisturbed() && self.is_surely_about_it(step) => {
+            (false, Some(step))
+                if self.is_undisturbed_since(step) && self.is_surely_about_it(step) =>
+            {
                 let what = format_args!(
                     "is {}, unresolved, though {} resolved it",
                     row.state.name(),

@@ -21,7 +21,7 @@ const EVENT_LAG: i64 = Time::SECOND;
 pub fn judge(known: &Known, key: &Key) -> Found {
     let mut judge = Judge { key, found: Found::new(known.period) };
     let repeated = judge.shared_attempts();
-    let continued = judge.after_commit();
+    let continued = judge.after_commit(known);
     judge.late_double();
     if !known.is_export() {
         judge.renewals(repeated, continued);
@@ -81,22 +81,43 @@ impl Judge<'_> {
     }
 
     /// G3, from the receipts and the row. True if the key went on after a commit.
-    fn after_commit(&mut self) -> bool {
+    fn after_commit(&mut self, known: &Known) -> bool {
         let Key { runs, row, name, .. } = self.key;
         let is_commit = |run: &Execution| run.outcome == Outcome::Committed;
         let Some(index) = runs.iter().position(is_commit) else { return false };
         let (commit, mut found) = (&runs[index], false);
         let first = commit.receipt;
         self.found.date(commit.finished).checked(G3);
+        // The Python package takes a written-off attempt's success for that of a retry with the same
+        // action id. That retry began before the commit, and on a resolution.
+        let was_written_off = known.is_export()
+            || self.key.tenure(commit.attempt).is_some_and(|it| it.freed.is_some());
+        let overtook =
+            |action, began| was_written_off && action == commit.action && began < commit.finished;
         for run in
             runs[index + 1..].iter().filter(|run| run.attempt > commit.attempt || is_commit(run))
         {
+            if !is_commit(run) && overtook(run.action, run.started) {
+                if known.is_export() {
+                    self.found.date(run.finished).note(
+                        Remark::Undecidable,
+                        run.receipt.order(),
+                        &run.receipt,
+                    );
+                }
+                continue;
+            }
             let what = format!("committed in {first} and ran again in {}", run.receipt);
             self.found.date(run.finished);
             self.violation(Rule::RanAfterCommit, run.receipt.order(), [&first, &run.receipt], what);
             found = true;
         }
-        if let Some(row) = row.as_ref().filter(|row| !found && row.attempt > commit.attempt) {
+        let retaken = row.as_ref().filter(|row| {
+            let reserved = self.key.tenure(row.attempt).map(|tenure| tenure.reserved.at);
+            row.attempt > commit.attempt
+                && !reserved.is_some_and(|at| overtook(row.action, at.to_millis()))
+        });
+        if let Some(row) = retaken.filter(|_| !found) {
             let what =
                 format!("committed in {first} and was taken again, as attempt {}", row.attempt);
             self.found.date(self.key.tenure(row.attempt).map(|tenure| tenure.reserved.at));
@@ -224,7 +245,7 @@ impl Judge<'_> {
             Some(row) if row.outcome() != Some(run.outcome) && !self.is_overruled(run, row) => {
                 disagrees(format!("its row is {}", row.state.name()))
             }
-            Some(row) if Some(row.action) != run.action => {
+            Some(row) if row.action != run.action => {
                 disagrees(format!("its row names the action {}", Quoted(row.action)))
             }
             Some(_) => return,

@@ -95,8 +95,7 @@ fn judge_names(found: &mut Found, action: &Action, event: &Event) {
     let (name, kind) = (action.name, event.kind);
     let mut odd = |weight, what: std::fmt::Arguments| at_odds(found, weight, &event.stamp, what);
     if action.calls() > 0 {
-        let may_lack_key = !kind.is_of_a_call() && kind != Kind::Resolved || kind == Kind::Denied;
-        if !(action.proposes_key(event.key) || may_lack_key && event.key.is_none()) {
+        if !(action.proposes_key(event.key) || event.may_lack_key() && event.key.is_none()) {
             odd(Proof, format_args!("names another effect key than {name} was proposed with"));
         }
         if event.hash().is_some_and(|hash| !action.proposes(hash)) {

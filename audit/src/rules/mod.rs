@@ -17,4 +17,5 @@ pub mod numbering;
 pub mod receipt_events;
 pub mod receipts;
 pub mod retention;
+pub mod schema;
 pub mod scopes;

@@ -1,8 +1,6 @@
-//! G11: what the running numbers of events, ledger rows and migrations show.
+//! G11: what the running numbers of events and ledger rows show.
 //!
 //! SQLite takes a number back with a transaction that fails, so it skips none. Postgres does not.
-
-use ctrlrun_kernel::internal::MIGRATIONS;
 
 use crate::facts::known::Known;
 use crate::facts::numbering::MOST_DISORDER;
@@ -10,7 +8,7 @@ use crate::findings::found::Found;
 use crate::findings::kinds::{Remark, Rule};
 use crate::source::evidence::Medium;
 use crate::time::Stamp;
-use crate::words::{Named, Numbered};
+use crate::words::Numbered;
 
 /// `issued` is the last number that SQLite gave out.
 pub fn judge_events(known: &Known, stretches: &[(Stamp, Stamp)], issued: Option<i64>) -> Found {
@@ -67,18 +65,4 @@ fn gaps(stretches: &[(Stamp, Stamp)]) -> (Vec<[i64; 2]>, i64) {
         reached = reached.max(last.id);
     }
     (gaps, reached)
-}
-
-/// `needed` is the last migration whose tables the store has.
-pub fn judge_migrations(known: &Known, ids: &[String], needed: usize) -> Found {
-    let mut found = Found::new(known.period);
-    for id in ids.iter().filter(|id| !MIGRATIONS.contains(&id.as_str())) {
-        found.note(Remark::NewerFormat, 0, &Named("migration", id));
-    }
-    let is_applied = |known: &&str| ids.iter().any(|id| id == known);
-    let last = MIGRATIONS.iter().rposition(is_applied).map_or(needed, |at| needed.max(at + 1));
-    for id in MIGRATIONS[..last].iter().filter(|id| !is_applied(id)) {
-        found.doubt(Remark::IdsSkipped, 0, &Named("migration", id));
-    }
-    found
 }

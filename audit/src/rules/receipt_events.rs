@@ -154,7 +154,7 @@ fn compare<'a>(action: &Action, receipt: &Receipt<'a>, event: &Event<'a>) -> Com
     let (mut both, at, resumed) = (Comparison::default(), event.stamp.at, action.was_resumed());
     // A denial for a budget or a scope has no key, and gives the time of refusal as its start.
     let is_bare = receipt.ending == Ending::Denied && receipt.effect_key.is_none();
-    if !(is_bare || event.kind == Kind::Denied && event.key.is_none()) {
+    if !(is_bare || event.may_lack_key() && event.key.is_none()) {
         both.equal(Proof, "the effect key", receipt.effect_key, event.key);
     }
     both.not_before(Proof, "time", receipt.finished, at);

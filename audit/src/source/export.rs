@@ -15,7 +15,7 @@ const PATIENCE: i64 = 100;
 
 pub fn scan(input: impl Read, name: &str, sink: &mut dyn FnMut(Batch)) -> Result<(), AuditError> {
     let content = Content::of(input)?;
-    content.check_is_readable(name)?;
+    content.check_is_readable(name, None)?;
     match content.form {
         Form::Database | Form::Zip => Err(AuditError::not_evidence(
             "a SQLite database or a zip file cannot be piped; give its path",

@@ -17,6 +17,8 @@ pub enum Form {
     Tar,
     /// SQL, for `psql`.
     PlainDump,
+    /// SQL from `pg_dumpall`, which makes its own databases.
+    ClusterDump,
     /// The custom and tar formats, for `pg_restore`.
     ArchivedDump,
     Other,
@@ -41,25 +43,41 @@ impl<'a> Content<'a> {
     }
 
     /// Says how to get at the evidence in a form that cannot be audited as it is.
-    pub fn check_is_readable(&self, name: &str) -> Result<(), AuditError> {
+    /// `unpack` is a command that must come first.
+    pub fn check_is_readable(&self, name: &str, unpack: Option<String>) -> Result<(), AuditError> {
         let file = shlex::try_quote(name).unwrap_or_default();
         let restore = |program: &str, flag: &str| match self.is_gzipped {
             true => format!("gunzip -c {file} | {program}"),
             false => format!("{program} {flag}{file}"),
         };
-        let restore = match self.form {
-            Form::PlainDump => restore("psql -X -q -d evidence", "-f "),
-            Form::ArchivedDump => restore("pg_restore --no-owner --no-acl -d evidence", ""),
+        let mut commands = Vec::from_iter(unpack);
+        let (create, audit) = ("createdb evidence", "ctrlrun audit postgresql://localhost/");
+        commands.extend(match self.form {
+            Form::PlainDump => vec![
+                create.into(),
+                restore("psql -X -q -d evidence", "-f "),
+                format!("{audit}evidence"),
+            ],
+            Form::ClusterDump => vec![
+                restore("psql -X -q -d postgres", "-f "),
+                format!("{audit}THE_STORES_DATABASE"),
+            ],
+            Form::ArchivedDump => vec![
+                create.into(),
+                restore("pg_restore --no-owner --no-acl -d evidence", ""),
+                format!("{audit}evidence"),
+            ],
             Form::Tar => {
                 return Err(AuditError::NotEvidence(format!(
                     "it is a tar archive; unpack it with `tar -xf {file}`, and audit the folder"
                 )));
             }
             Form::Database | Form::Export | Form::Zip | Form::Other => return Ok(()),
-        };
+        });
+        let commands = commands.join("\n  ");
         Err(AuditError::NotEvidence(format!(
             "it is a pg_dump file. A dump can run commands, so restore it on a throwaway machine:\n  \
-             createdb evidence\n  {restore}\n  ctrlrun audit postgresql://localhost/evidence\n\
+             {commands}\n\
              If the store is not in the schema `public`, the audit names the one that holds it."
         )))
     }
@@ -93,6 +111,9 @@ impl Form {
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Form::Zip,
             _ if head.starts_with(b"PGDMP") || head.starts_with(b"toc.dat\0") => Form::ArchivedDump,
             _ if head.get(257..262) == Some(b"ustar") => Form::Tar,
+            _ if text.starts_with("--") && text.contains("PostgreSQL database cluster") => {
+                Form::ClusterDump
+            }
             _ if text.starts_with("--") && text.contains("PostgreSQL database") => Form::PlainDump,
             _ if first_line.starts_with('{') && is_of_a_receipt(first_line) => Form::Export,
             _ => Form::Other,

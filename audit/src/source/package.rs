@@ -104,11 +104,19 @@ impl Package {
                 }
             }
         }
-        if let Some((dump, _)) = with(Form::PlainDump).chain(with(Form::ArchivedDump)).next() {
+        if let Some((dump, _)) = [Form::PlainDump, Form::ClusterDump, Form::ArchivedDump]
+            .into_iter()
+            .flat_map(with)
+            .next()
+        {
             // A dump in the directory format is restored by naming its folder.
             let name = dump.strip_suffix("toc.dat").unwrap_or(dump);
             let name = if self.is_zip() { name.to_owned() } else { self.name_of(name) };
-            self.content(dump)?.check_is_readable(&name)?;
+            let archive = self.path.to_string_lossy();
+            let unzip = self
+                .is_zip()
+                .then(|| format!("unzip {}", shlex::try_quote(&archive).unwrap_or_default()));
+            self.content(dump)?.check_is_readable(&name, unzip)?;
         }
         Err(AuditError::not_evidence("it holds no SQLite database and no export of receipts"))
     }

@@ -11,13 +11,13 @@ pub struct Table {
 }
 
 impl Table {
-    /// The number of the migration that makes it, or 0 if releases before migrations had it.
-    pub fn migration(&self) -> usize {
+    /// The number of the migration that makes it, unless releases before migrations had it.
+    pub fn migration(&self) -> Option<usize> {
         match self {
-            HEAD => 2,
-            LEDGER => 7,
-            ANCHORS | CHECKPOINT | HOLDS => 8,
-            _ => 0,
+            HEAD => Some(2),
+            LEDGER => Some(7),
+            ANCHORS | CHECKPOINT | HOLDS => Some(8),
+            _ => None,
         }
     }
 

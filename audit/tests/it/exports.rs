@@ -16,7 +16,7 @@ fn audit(text: impl AsRef<[u8]>) -> AuditReport {
     with_policy("shop-v8.yaml").export(text.as_ref(), "export").unwrap()
 }
 
-fn exported(sample: &Sample) -> String {
+pub fn exported(sample: &Sample) -> String {
     let sql = "SELECT group_concat(json, char(10)) FROM receipts";
     sample.connect().query_row(sql, [], |row| row.get(0)).unwrap()
 }

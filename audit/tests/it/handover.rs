@@ -96,13 +96,14 @@ fn what_cannot_be_audited_as_it_is_says_what_to_do() {
     let dump = fs::read(Sample::new("honest-postgres.sql").path).unwrap();
     let mut tar = vec![0; 512];
     tar[257..262].copy_from_slice(b"ustar");
-    let cases: [(Files, &str, &str); 9] = [
+    let cases: [(Files, &str, &str); 10] = [
         (&[("a.db.gz", &store), ("b/c.db.gz", &store)], "", "2 databases; name one of them"),
         (&[("notes.txt", b"hello")], "", "no SQLite database"),
         (&[("a.db.gz", &store[..store.len() - 9])], "a.db.gz", "cut or damaged"),
         (&[("a.gz", &export[..export.len() - 9])], "a.gz", "cut or damaged"),
         (&[("my dump.sql", &dump)], "my dump.sql", "psql -X -q -d evidence -f '"),
         (&[("d.sql.gz", &gzipped(&dump))], "", "d.sql.gz | psql"),
+        (&[("all.sql", b"--\n-- PostgreSQL database cluster dump")], "all.sql", "-d postgres -f"),
         (&[("d.dump", b"PGDMP\x01\x0e")], "d.dump", "pg_restore --no-owner"),
         (&[("a.tgz", &gzipped(&tar))], "a.tgz", "tar -xf"),
         (&[("a.zip", b"PK\x03\x04 and no more")], "a.zip", "zip file cannot be read"),

@@ -1,4 +1,4 @@
-//! What the reference kernel writes is never held against it, in this release or an earlier one.
+//! What a kernel rightly writes is never held against it, in this release or an earlier one.
 
 use ctrlrun_audit::Audit;
 use ctrlrun_reports::AuditReport;
@@ -6,7 +6,7 @@ use ctrlrun_testbed::{fixture, postgres, unpack};
 use tempfile::tempdir;
 
 use crate::shop::{self, Shop, call, timed_out};
-use crate::support::{assert_clean, has_note, rules};
+use crate::support::{Sample, assert_clean, has_note, rules, with_policy};
 
 fn kinds(report: &AuditReport) -> Vec<&str> {
     report.notes.iter().map(|note| note.kind.as_str()).collect()
@@ -114,4 +114,32 @@ fn release_0_1_let_a_call_start_while_its_revocation_was_committing() {
         ),
     );
     assert!(rules(&Audit::new().postgres(&url).unwrap()).contains("grant_revoked"));
+}
+
+#[test]
+fn the_python_package_s_quirks_are_no_violations() {
+    for (store, policy, notes) in [
+        ("observed-past-its-lease", "observe", &["ambiguous_effect"][..]),
+        ("observed-suspension", "observe", &[]),
+        ("stale-commit-and-success", "lowered", &["ran_twice"]),
+        ("stale-commit-and-failure", "lowered", &[]),
+        ("resumed-past-a-lowered-ceiling", "lowered", &[]),
+        ("error-like-a-resolution", "lowered", &[]),
+    ] {
+        let sample = Sample::new(&format!("quirks/{store}.db"));
+        for audit in [Audit::new(), with_policy(&format!("quirks/{policy}.yaml"))] {
+            let report = audit.file(&sample.path).unwrap();
+            assert_clean(&report);
+            assert!(
+                notes.iter().all(|kind| has_note(&report, kind)),
+                "{store}: {:?}",
+                report.notes
+            );
+            assert_eq!(has_note(&report, "ran_twice"), notes.contains(&"ran_twice"), "{store}");
+            assert!(!has_note(&report, "resolution_without_event"), "{store}");
+            assert_clean(
+                &audit.export(crate::exports::exported(&sample).as_bytes(), store).unwrap(),
+            );
+        }
+    }
 }

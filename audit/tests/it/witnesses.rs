@@ -2,6 +2,7 @@
 
 use crate::support::{Sample, assert_clean, has_note, rules};
 
+const FAILED: &str = r#"{"state":"failed","resolver":"ana"}"#;
 const A_YEAR_ON: &str = "replace(ts, '2026-', '2027-')";
 
 #[test]
@@ -35,6 +36,13 @@ fn a_record_that_another_contradicts_is_a_violation() {
         ("row_missing", "DELETE FROM delegations WHERE revoked_at IS NOT NULL".into()),
         ("times_disagree", format!("UPDATE events SET ts = {A_YEAR_ON}")),
         ("times_disagree", "UPDATE events SET ts = replace(ts, '2026-', '2025-')".into()),
+        ("table_missing", "DROP TABLE anchors".into()),
+        (
+            "records_disagree",
+            format!(
+                "INSERT INTO events (ts, type, action_id, effect_key, data_json) SELECT (SELECT max(ts) FROM events), 'EFFECT_RESOLVED', action_id, effect_key, '{FAILED}' FROM effects WHERE state = 'ambiguous' LIMIT 1"
+            ),
+        ),
         ("events_erased", "DELETE FROM events WHERE type = 'DELEGATION_REJECTED'".into()),
         (
             "records_disagree",
@@ -56,9 +64,22 @@ fn what_a_library_call_could_have_left_is_a_note() {
 }
 
 #[test]
+fn refusals_deleted_from_before_the_chain_leave_their_events() {
+    let sample =
+        Sample::new("honest-release-0.4.0.db").edit("DELETE FROM receipts WHERE result = 'denied'");
+    assert!(has_note(&sample.audit(), "refusal_without_receipt"));
+}
+
+#[test]
 fn honest_stores_raise_no_doubt() {
-    let doubts =
-        ["event_absent", "row_without_event", "records_differ", "times_apart", "ids_skipped"];
+    let doubts = [
+        "event_absent",
+        "row_without_event",
+        "records_differ",
+        "times_apart",
+        "ids_skipped",
+        "refusal_without_receipt",
+    ];
     for entry in crate::samples::manifest().iter().filter(|it| it.file.starts_with("honest")) {
         if entry.format == "sqlite" {
             let report = entry.audit().file(&entry.sample().path).unwrap();

@@ -35,6 +35,7 @@ const MATTERS: [(&[&str], &str); 9] = [
     (
         &[
             "outcome_without_receipt",
+            "refusal_without_receipt",
             "approval_without_receipt",
             "effect_without_outcome",
             "event_absent",

@@ -195,6 +195,37 @@ fn no_key_is_reopened_on_a_file_that_leaves_a_doubt() {
     assert!(reopens(format!("{CSV}lost,6,failed,2030-02-04"), QUARTER));
     assert!(!reopens(format!("{CSV}lost,6,pending,2030-02-04"), QUARTER));
     assert!(!reopens(CSV.split("more").next().unwrap().to_owned(), "--from 2030-01-01"));
+    assert!(!reopens(format!("{CSV},6,succeeded,2030-02-04"), QUARTER));
+    let header = CSV.lines().next().unwrap();
+    assert!(!reopens(format!("{header}\nZoë,7,succeeded,2030-03-31"), "--to 2030-03-31"));
+    assert!(!reopens(format!("{header}\nre_1,6,succeeded,2030-02-04"), QUARTER));
+}
+
+#[test]
+fn what_ran_in_observe_mode_is_reconciled_too() {
+    let project = Project::of("stores/quirks/observed-refunds.db.gz", "stores/quirks/observe.yaml");
+    let words = "--amount-column Amount --amount-units minor";
+    let report = reconcile(&project, "Payment ID,Amount\np1,101\n", words).unwrap();
+    assert_eq!(differences(&report), ["amount_differs refund:p1", "not_acted refund:p2"]);
+    // A second call with that key succeeded, holding nothing.
+    assert_eq!(report["provider"]["resolve"], json!([]));
+}
+
+#[test]
+fn an_amount_in_another_currency_differs() {
+    let project = shop();
+    let arguments = json!({"id": "priced", "amount": "12.50", "currency": "usd"});
+    let call = Call::new("refund", arguments).principal(Principal::new("bot"));
+    project.gate().call_blocking(call, |_| Ok(())).unwrap();
+    let differs = |row: &str, more: &str| {
+        let words =
+            format!("--amount-column Amount --amount-units minor --argument-units major{more}");
+        let report =
+            reconcile(&project, format!("Payment ID,Amount,Currency\npriced,{row}"), &words);
+        differences(&report.unwrap()).contains(&"amount_differs refund:priced".to_owned())
+    };
+    let named = " --currency-column Currency";
+    assert!(!differs("1250,USD", named) && differs("1250,EUR", named) && differs("JPY 1250,", ""));
 }
 
 #[test]

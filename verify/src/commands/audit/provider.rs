@@ -28,6 +28,9 @@ pub struct ProviderArgs {
     /// The currency's decimals: 0 for yen, 3 for dinars [default: 2]
     #[arg(long, value_name = "N", requires = "amount_column", value_parser = clap::value_parser!(u32).range(..=18))]
     minor_digits: Option<u32>,
+    /// Also compare this column with the `currency` argument
+    #[arg(long, value_name = "COLUMN", requires = "amount_column")]
+    currency_column: Option<String>,
     /// How to read an amount such as 1,234, if no other row shows it
     #[arg(long, value_name = "MARK", requires = "amount_column",
         value_parser = either([("point", DecimalMark::Point), ("comma", DecimalMark::Comma)]))]
@@ -65,6 +68,7 @@ impl ProviderArgs {
             units,
             argument_units: self.argument_units.unwrap_or(Units::Minor),
             minor_digits: self.minor_digits.unwrap_or(2),
+            currency_column: self.currency_column,
         };
         Some(Provider {
             file: self.against?,
