@@ -36,8 +36,8 @@ class Finished:
     mebibytes: float
 
 
-def run(*command: object, **variables: object) -> Finished:
-    """Runs a command that must succeed. Its memory is the peak of its largest process."""
+def run(*command: object, ends_with: int = 0, **variables: object) -> Finished:
+    """Runs a command that must end as expected. Its memory is the peak of its largest process."""
     words = [str(word) for word in command]
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     with tempfile.TemporaryFile("w+") as output:
@@ -51,7 +51,7 @@ def run(*command: object, **variables: object) -> Finished:
             raise
         seconds = time.perf_counter() - began
         child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode:
+        if child.returncode != ends_with:
             # Not the later words: one may be a URL with a password.
             sys.exit(f"{shlex.join(words[:2])} ended with {child.returncode}")
         output.seek(0)
@@ -222,7 +222,7 @@ class Comparison:
         walk = "Package, `receipts --verify-chain`"
         yield (walk, "100,000", f"{package.seconds:.1f}", "", f"{package.mebibytes:,.0f} MiB")
         for done, receipts, ratio, limit in [
-            (few, "100,000", judged(package.seconds / few.seconds, 8) + " as fast", 64),
+            (few, "100,000", judged(package.seconds / few.seconds, 10) + " as fast", 64),
             (
                 many,
                 "1,000,000",
@@ -232,6 +232,18 @@ class Comparison:
         ]:
             memory = judged(done.mebibytes, limit, " MiB", at_most=True)
             yield ("`ctrlrun audit --policy`", receipts, f"{done.seconds:.2f}", ratio, memory)
+
+        # The worst case for memory: every row and every effect is a difference. The report is
+        # text, since the JSON would swell this process, and so each later child.
+        paid = self.folder / "paid.csv"
+        with paid.open("w") as file:
+            file.write("id,amount\n")
+            file.writelines(f"{number:032x},1.00\n" for number in range(1_000_000))
+        columns = ("--key", "refund:{id}", "--amount-column", "amount", "--amount-units", "major")
+        done = run(*audit[:-1], small, "--against", paid, *columns, ends_with=1)
+        memory = judged(done.mebibytes, 256, " MiB", at_most=True)
+        against = "The same `--against` 1,000,000 rows, none of which match"
+        yield (against, "100,000", f"{done.seconds:.2f}", "", memory)
 
     def verifier(self, command: Path, policy: Path, url: str) -> Callable[[], Finished]:
         flags = ("--only", GUARANTEES, "--store-url", url, "--json")

@@ -223,6 +223,9 @@ impl<'a> RowReader<'a> {
             }
             each(row);
         }
+        if self.counts.rows > 1 && self.counts.keyless_rows == self.counts.rows {
+            return Err("in every row, a column of the key is empty".to_owned());
+        }
         self.check_some_count(&counting)
     }
 

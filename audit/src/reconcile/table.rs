@@ -90,6 +90,9 @@ impl<R: BufRead> Table<R> {
     /// A row of another width may have its values under the wrong names.
     pub fn check_width(&self) -> Result<(), String> {
         let (cells, named) = (self.row.len(), self.width);
+        if self.row.as_slice().starts_with(b"```") {
+            return Err(format!("line {} is a Markdown fence; delete it", self.line()));
+        }
         let cause = match cells {
             _ if cells < named => "it is cut short, or is no part of the table",
             _ if width(&self.row) > self.header.len() => {
@@ -106,8 +109,9 @@ impl<R: BufRead> Table<R> {
             .map_err(|_| format!("line {} is not UTF-8; save the file as UTF-8", self.line()))
     }
 
+    /// The row's cells that have a column.
     pub fn cells(&self) -> impl Iterator<Item = &[u8]> {
-        self.row.iter().map(<[u8]>::trim_ascii)
+        self.row.iter().take(self.width).map(<[u8]>::trim_ascii)
     }
 }
 

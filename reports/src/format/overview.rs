@@ -82,7 +82,7 @@ pub fn render(examined: &Examination) -> String {
     }
     let provider = examined.reconciliation.as_ref().map_or_else(
         || "not compared with the provider's own records".to_owned(),
-        |it| format!("compared with {}; {} on both sides once", it.file, grouped(it.matched)),
+        |it| format!("compared with {}, in which {} actions match", it.file, grouped(it.matched)),
     );
     let pinned = match examined.pinned_head.as_ref().map(|pin| pin.result) {
         Some(PinResult::Holds) => "the receipts that an earlier audit saw are unchanged",
@@ -219,11 +219,11 @@ fn totals(activity: &Activity) -> String {
         let bodies: String = actions.iter().map(|rows| action(rows)).collect();
         format!(
             "<table class=\"totals\"><thead><tr><th>Action</th><th>Outcome</th><th>Count</th>\
-             <th>Sum of <code>{argument}</code></th></tr></thead>\n{bodies}</table>\n"
+             <th>Sum of <code>{argument}</code>, as recorded</th></tr></thead>\n{bodies}</table>\n"
         )
     };
     let mut out = format!("<h2>Actions</h2>\n{}", table(first));
-    out += "<p class=\"why\">Each request that ended counts once. Sums are in the unit that the agent used, which is often cents.</p>\n";
+    out += "<p class=\"why\">Each request that ended counts once. Amounts are often recorded in cents, and are not converted.</p>\n";
     if !rest.is_empty() {
         out +=
             &format!("<details open><summary>Further actions</summary>{}</details>\n", table(rest));
@@ -245,17 +245,17 @@ fn action(rows: &[Total]) -> String {
             _ => String::new(),
         };
         let mut sum = match &total.sum {
-            Some(sum) => {
-                format!("{} {}", grouped(sum), total.currency.as_deref().unwrap_or_default())
-            }
+            Some(sum) => grouped(sum),
             None if total.with_amount > 0 => "too large to add".to_owned(),
             None => String::new(),
         };
         if (1..total.count).contains(&total.with_amount) {
             sum += &format!(" ({} have none)", grouped(total.count - total.with_amount));
         }
-        let (words, count, sum) =
-            (outcome(total.outcome), grouped(total.count), escape(sum.trim()));
+        // Beside the sum, a currency would pass cents off as whole units.
+        let currency = total.currency.as_ref().map(|code| format!(" ({})", escape(code)));
+        let words = outcome(total.outcome).to_owned() + &currency.unwrap_or_default();
+        let count = grouped(total.count);
         format!(
             "<tr>{name}<td>{words}</td><td class=\"n\">{count}</td><td class=\"n\">{sum}</td></tr>"
         )

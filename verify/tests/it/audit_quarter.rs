@@ -154,6 +154,8 @@ fn a_file_that_would_need_a_guess_is_refused_with_the_cause() {
         (CSV.replace("fine", "FINE").into(), "differs only in case"),
         (CSV.replace("19.98", "\"19,98\"").into(), "line 5 is not written as"),
         ([header.as_bytes(), b"\nZo\xeb,7,succeeded,2030-01-01"].concat(), "not UTF-8"),
+        (format!("```csv\n{CSV}```").into(), "fence"),
+        (one(",1,succeeded,2030-01-01\n,2,succeeded,2030-01-01"), "in every row"),
         (utf16, "UTF-16"),
         (Vec::new(), "empty"),
     ] {
