@@ -1,6 +1,7 @@
 //! Brings a provider's rows and the gate's keys together.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ctrlrun_reports::internal::{DifferenceKind, Input, Reconciliation};
 
@@ -17,6 +18,7 @@ pub struct Reconciling<'a> {
     provider: &'a Provider,
     file: ProviderFile,
     by_skeleton: Groups,
+    gate_keys: AtomicUsize,
 }
 
 impl<'a> Reconciling<'a> {
@@ -26,12 +28,13 @@ impl<'a> Reconciling<'a> {
         let file = ProviderFile::read(provider, |row| {
             by_skeleton.add(&skeleton(row.key), &Fact::Provider(row));
         })?;
-        Ok(Reconciling { provider, file, by_skeleton })
+        Ok(Reconciling { provider, file, by_skeleton, gate_keys: AtomicUsize::new(0) })
     }
 
     pub fn add(&self, key: &Key) {
         if let Some(standing) = Standing::of(key, self.provider) {
             self.by_skeleton.add(&skeleton(standing.key), &Fact::Gate(standing));
+            self.gate_keys.fetch_add(1, Ordering::Relaxed);
         }
     }
 
@@ -40,11 +43,12 @@ impl<'a> Reconciling<'a> {
         settings: &Settings,
         store_url: Option<&str>,
     ) -> Result<(Reconciliation, Input), AuditError> {
-        let Reconciling { provider, file, by_skeleton } = self;
+        let Reconciling { provider, file, by_skeleton, gate_keys } = self;
         let (period, amount_argument) = (settings.period(), settings.amount_argument());
         let comparer = Comparer { file: &file, period, amount_argument, store_url };
-        // One list for all threads: joining theirs would hold a million differences twice.
-        let all = Mutex::new(Compared::default());
+        // One list that never moves: growing it, or joining several, would hold it twice.
+        let differences = Vec::with_capacity(file.counts.rows as usize + gate_keys.into_inner());
+        let all = Mutex::new(Compared { differences, ..Compared::default() });
         let compare = |(): &mut (), group: Group| {
             let compared = comparer.compare(&group);
             lock(&all).merge(compared);

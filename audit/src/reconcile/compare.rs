@@ -20,6 +20,8 @@ use crate::words::{Quoted, ReceiptName};
 const FAILURES: [&str; 8] =
     ["failed", "failure", "canceled", "cancelled", "declined", "rejected", "refused", "denied"];
 
+const LINES_SHOWN: usize = 10;
+
 /// They are filed under the skeleton of their key.
 #[derive(Serialize, Deserialize)]
 pub enum Fact<'a> {
@@ -106,74 +108,86 @@ impl Compared {
     }
 }
 
+/// The file's rows for one key. A wrong template can give all of them the same.
 #[derive(Default)]
-struct Sides<'a> {
-    /// The rows that count, in order, and the others.
-    rows: Vec<ProviderRow<'a>>,
-    left_out: Vec<ProviderRow<'a>>,
-    gates: Vec<Standing<'a>>,
+struct Rows<'a> {
+    /// The first few that count, and how many do.
+    first: Vec<ProviderRow<'a>>,
+    count: usize,
+    is_in_period: bool,
+    /// One of those with another status: one that is not final, if there is any.
+    left_out: Option<ProviderRow<'a>>,
+}
+
+fn is_final(row: &ProviderRow) -> bool {
+    FAILURES.contains(&row.other_status.unwrap_or_default())
 }
 
 impl Comparer<'_> {
+    fn is_due(&self, at: Option<Time>) -> bool {
+        at.is_none_or(|at| self.period.contains(at))
+    }
+
     pub fn compare(&self, group: &Group) -> Compared {
-        let mut keys: BTreeMap<String, Sides> = BTreeMap::new();
+        let mut keys: BTreeMap<Cow<str>, (Rows, Option<Standing>)> = BTreeMap::new();
+        let mut by_composed = BTreeMap::new();
         for fact in group.facts() {
-            match fact {
-                Fact::Gate(gate) => keys.entry(composed(gate.key)).or_default().gates.push(gate),
-                Fact::Provider(row) => {
-                    let sides = keys.entry(composed(row.key)).or_default();
-                    if row.other_status.is_some() { &mut sides.left_out } else { &mut sides.rows }
-                        .push(row);
-                }
-            }
+            let Fact::Gate(gate) = fact else { continue };
+            let least = by_composed.entry(composed(gate.key)).or_insert(gate.key);
+            *least = gate.key.min(least);
+            keys.insert(gate.key.into(), (Rows::default(), Some(gate)));
         }
-        let mut compared = Compared { misspelt: misspelt(&keys), ..Compared::default() };
-        for Sides { rows, left_out, gates } in keys.values_mut() {
+        for fact in group.facts() {
+            let Fact::Provider(row) = fact else { continue };
             // Two keys that differ only in how an accent is encoded are two effects to the gate.
-            gates.sort_unstable_by_key(|gate| gate.key);
-            for gate in gates.iter().skip(1) {
-                let own: Vec<_> = rows.extract_if(.., |row| row.key == gate.key).collect();
-                self.one_key(&mut compared, &own, left_out, Some(gate));
+            let key = match keys.get(row.key) {
+                Some((_, Some(_))) => row.key.into(),
+                _ => {
+                    let composed = composed(row.key);
+                    by_composed.get(&composed).map_or(composed.into(), |key| Cow::from(*key))
+                }
+            };
+            let rows = &mut keys.entry(key).or_default().0;
+            if row.other_status.is_none() {
+                rows.count += 1;
+                rows.is_in_period |= self.is_due(self.file.day(&row));
+                rows.first.extend((rows.count <= LINES_SHOWN).then_some(row));
+            } else if rows.left_out.as_ref().is_none_or(is_final) {
+                rows.left_out = Some(row);
             }
-            self.one_key(&mut compared, rows, left_out, gates.first());
         }
+        let mut compared = Compared { misspelt: misspelt(keys.values()), ..Compared::default() };
+        keys.values().for_each(|(rows, gate)| self.one_key(&mut compared, rows, gate.as_ref()));
         compared
     }
 
-    fn one_key(
-        &self,
-        out: &mut Compared,
-        rows: &[ProviderRow],
-        left_out: &[ProviderRow],
-        gate: Option<&Standing>,
-    ) {
-        // A row and its effect can fall on either side of the period's end, and still match.
-        let is_due = |at: Option<Time>| at.is_none_or(|at| self.period.contains(at));
-        let row_is_due = rows.iter().any(|row| is_due(self.file.day(row)));
+    fn one_key(&self, out: &mut Compared, of_key: &Rows, gate: Option<&Standing>) {
+        let (rows, count, row_is_due) = (&of_key.first[..], of_key.count, of_key.is_in_period);
+        let left_out = of_key.left_out.as_ref();
         let Some(key) = gate.map(|gate| gate.key).or(rows.first().map(|row| row.key)) else {
             return;
         };
-        if !row_is_due && !gate.is_some_and(|gate| is_due(gate.at)) {
+        // A row and its effect can fall on either side of the period's end, and still match.
+        if !row_is_due && !gate.is_some_and(|gate| self.is_due(gate.at)) {
             return;
         }
-        let line = rows.first().or(left_out.first()).and_then(|row| NonZero::new(row.line));
+        let line = rows.first().or(left_out).and_then(|row| NonZero::new(row.line));
         let mut differ = |kind, detail: Cow<'static, str>| {
             out.differences.push(Difference { kind, key: key.into(), line, detail });
         };
         if rows.first().is_some_and(|row| row.lacks_key) && gate.is_none() {
-            let detail = format!("rows with an empty cell where the key should be: {}", rows.len());
+            let detail = format!("rows with an empty cell where the key should be: {count}");
             return differ(Kind::Ungated, detail.into());
         }
         if rows.len() > 1 && row_is_due {
-            let lines: Vec<_> = rows.iter().take(10).map(|row| row.line.to_string()).collect();
-            let detail =
-                format!("the file has it {} times, on lines {}", rows.len(), lines.join(", "));
+            let lines: Vec<_> = rows.iter().map(|row| row.line.to_string()).collect();
+            let detail = format!("the file has it {count} times, on lines {}", lines.join(", "));
             differ(Kind::Repeated, detail.into());
         }
         let Some(gate) = gate else {
             return differ(Kind::Ungated, "the gate let nothing run with this key".into());
         };
-        let other = left_out.first().and_then(|row| row.other_status);
+        let other = left_out.and_then(|row| row.other_status);
         let absent =
             || other.map_or("no row".to_owned(), |it| format!("it only as {}", Quoted(it)));
         match (gate.outcome, rows) {
@@ -249,14 +263,11 @@ impl Comparer<'_> {
     }
 
     /// Why the absence of a row is too little to reopen the key on. A wrong `--failed` pays twice.
-    fn doubt(&self, gate: &Standing, left_out: &[ProviderRow]) -> Option<&'static str> {
+    fn doubt(&self, gate: &Standing, left_out: Option<&ProviderRow>) -> Option<&'static str> {
         let dated = gate.at.zip(self.file.days);
         if gate.saw_success {
             Some(", but an attempt reported success, so ask the provider")
-        } else if left_out
-            .iter()
-            .any(|row| !FAILURES.contains(&row.other_status.unwrap_or_default()))
-        {
+        } else if left_out.is_some_and(|row| !is_final(row)) {
             Some(", which may not be final, so ask the provider")
         } else if self.file.counts.keyless_rows > 0 {
             Some(", but one of its rows with no key could be this")
@@ -295,11 +306,13 @@ fn held(gate: &Standing) -> &'static str {
 }
 
 /// Reporting such a pair as one ungated payment and one missing would be two false accusations.
-fn misspelt(keys: &BTreeMap<String, Sides>) -> Option<(u32, String)> {
-    let row = keys.values().filter(|it| it.gates.is_empty()).find_map(|it| it.rows.first())?;
-    let unpaid = keys.values().filter(|it| it.rows.is_empty()).flat_map(|it| &it.gates);
-    let gate =
-        unpaid.filter(|gate| gate.outcome != Some(Outcome::Failed)).min_by_key(|it| it.key)?;
+fn misspelt<'a>(
+    keys: impl Iterator<Item = &'a (Rows<'a>, Option<Standing<'a>>)> + Clone,
+) -> Option<(u32, String)> {
+    let row =
+        keys.clone().filter(|(_, gate)| gate.is_none()).find_map(|(rows, _)| rows.first.first())?;
+    let mut unpaid = keys.filter(|(rows, _)| rows.count == 0).flat_map(|(_, gate)| gate);
+    let gate = unpaid.find(|gate| gate.outcome != Some(Outcome::Failed))?;
     let (line, given, stored) = (row.line, Quoted(row.key), Quoted(gate.key));
     let cause = format!(
         "line {line} gives the key {given}, and the gate has {stored}, which differs only in case, \
