@@ -58,6 +58,8 @@ pub struct Unknown {
     /// The id of the event that shows it to be ambiguous.
     pub since_event: i64,
     pub until: Time,
+    /// The id of its resolution's event, or 0.
+    pub until_event: i64,
 }
 
 /// A charge as its budget's sums see it. These are the one table that is held in memory.

@@ -266,6 +266,7 @@ impl<'a> Key<'a> {
         let tenure = self.tenure(attempt);
         let written = tenure.map_or(Time::NEVER, |tenure| tenure.reserved.at);
         let was_written_off = tenure.is_some_and(|tenure| tenure.freed.is_some() && !tenure.failed);
+        let until_event = tenure.and_then(|it| it.resolved).map_or(0, |it| it.stamp.id);
         let unknown_until = match self.row_at(attempt) {
             Some(row) if row.outcome() == Some(Outcome::Ambiguous) => Some(Time::NEVER),
             Some(row) if row.is_resolved() => row.updated,
@@ -279,7 +280,7 @@ impl<'a> Key<'a> {
             released,
             reserved_in: tenure.map_or(0, |tenure| tenure.reserved.id),
             unknown: (tenure.and_then(|tenure| tenure.in_doubt).zip(unknown_until))
-                .map(|(since, until)| Unknown { since_event: since.id, until }),
+                .map(|(since, until)| Unknown { since_event: since.id, until, until_event }),
             wait: written.0.saturating_sub(consumed.0).clamp(0, LONGEST_WAIT) as u32,
             revision: self.run(attempt).and_then(|run| run.revision?.try_into().ok()),
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ctrlrun_reports::GuaranteeId::G22;
 
-use crate::facts::charge::{Limit, Spending};
+use crate::facts::charge::{Limit, Spending, Unknown};
 use crate::facts::known::Known;
 use crate::findings::found::Found;
 use crate::findings::kinds::Rule;
@@ -93,10 +93,22 @@ fn overspent(
             );
             sums.add(until, amount);
         }
+        let after = |at| ends.partition_point(|other| end(&charges[*other]) <= at);
         let mut total = i128::from(charge.amount) + sums.reaching(charge.consumed);
+        // Under a coarse clock, only the events show that a resolution came after this charge.
+        if ages == Ages::Unresolved && charge.wait == 0 {
+            let at_once = &ends[after(charge.consumed.plus(-1))..after(charge.consumed)];
+            let was_still_unknown = |other: &&Spending| {
+                let spans = |it: Unknown| {
+                    it.since_event < charge.reserved_in && charge.reserved_in < it.until_event
+                };
+                outlasts(other).is_some() && other.unknown.is_some_and(spans)
+            };
+            let held = at_once.iter().filter(|at| **at < place).map(|at| &charges[*at]);
+            total += held.filter(was_still_unknown).map(|it| i128::from(it.amount)).sum::<i128>();
+        }
         if total > limit.amount {
             // It may have seen the writes that came while it waited for the lock.
-            let after = |at| ends.partition_point(|other| end(&charges[*other]) <= at);
             let seen =
                 &ends[after(charge.consumed)..after(charge.consumed.plus(charge.wait.into()))];
             let counted = seen.iter().filter(|at| untils.get(**at) >= Some(&charge.consumed));
@@ -146,7 +158,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::facts::charge::Unknown;
 
     fn charges() -> impl Strategy<Value = Vec<Spending>> {
         let row = (0..9_i64, 0..30_i64, of(0..25_i64), 0..3_u32, of((0..9_i64, 0..25_i64)));
@@ -161,6 +172,7 @@ mod tests {
                     unknown: unknown.map(|(later, lasts)| Unknown {
                         since_event: id + later,
                         until: Time(at + lasts),
+                        until_event: id + later + lasts,
                     }),
                     wait,
                     revision: None,
@@ -170,29 +182,32 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn sums_equal_the_plain_definition(charges in charges(), amount in 0..30_i128, window in 1..12_i64) {
-            for ages in [Ages::WindowOnly, Ages::Unresolved] {
-                let total = |at: &Spending| {
-                    let written = at.consumed.plus(at.wait.into());
-                    let counts = |other: &&Spending| {
-                        let window_end = other.consumed.plus(window);
-                        let unknown = other.unknown.filter(|it| {
-                            ages == Ages::Unresolved && it.until.min(other.released) > window_end.plus(1)
-                        });
-                        let is_held = unknown.is_some_and(|it| it.since_event < at.id);
-                        other.id < at.id
-                            && (window_end >= at.consumed || is_held)
-                            && other.released > written
-                            && unknown.is_none_or(|it| it.until > written)
-                    };
-                    i128::from(at.amount + charges.iter().filter(counts).map(|it| it.amount).sum::<i64>())
-                };
-                let mut expected: Vec<_> = charges.iter().map(total).enumerate().collect();
-                expected.retain(|(_, total)| *total > amount);
-                let found: Vec<_> = overspent(&charges, Limit { amount, window }, ages).collect();
-                prop_assert_eq!(found, expected);
-            }
-        }
-    }
+           #[test]
+           fn sums_equal_the_plain_definition(charges in charges(), amount in 0..30_i128, window in 1..12_i64) {
+               for ages in [Ages::WindowOnly, Ages::Unresolved] {
+                   let total = |at: &Spending| {
+                       let written = at.consumed.plus(at.wait.into());
+                       let counts = |other: &&Spending| {
+                           let window_end = other.consumed.plus(window);
+                           let unknown = other.unknown.filter(|it| {
+                               ages == Ages::Unresolved && it.until.min(other.released) > window_end.plus(1)
+                           });
+                           let is_held = unknown.is_some_and(|it| it.since_event < at.id);
+                           let ends_next = unknown.is_some_and(|it| {
+    at.wait == 0 && it.until.min(other.released) == at.consumed && it.until_event > at.id
+    });
+    let lasts = (window_end >= at.consumed || is_held)
+    && other.released > written
+    && unknown.is_none_or(|it| it.until > written);
+    other.id < at.id && (lasts || is_held && ends_next)
+                       };
+                       i128::from(at.amount + charges.iter().filter(counts).map(|it| it.amount).sum::<i64>())
+                   };
+                   let mut expected: Vec<_> = charges.iter().map(total).enumerate().collect();
+                   expected.retain(|(_, total)| *total > amount);
+                   let found: Vec<_> = overspent(&charges, Limit { amount, window }, ages).collect();
+                   prop_assert_eq!(found, expected);
+               }
+           }
+       }
 }

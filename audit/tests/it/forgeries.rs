@@ -351,3 +351,11 @@ proptest! {
         prop_assert_eq!(Audit::new().file(&sample.path).unwrap().exit(), Exit::Failure);
     }
 }
+
+/// The Python package let the second charge through. The first was resolved at that same instant.
+#[test]
+fn an_ambiguous_charge_counts_after_its_window() {
+    let sample = Sample::new("quirks/charge-aged-out.db");
+    let report = crate::support::with_policy("quirks/budget.yaml").file(&sample.path).unwrap();
+    assert_eq!(rules(&report), ["unresolved_charge_ignored"].into());
+}

@@ -59,22 +59,17 @@ fn a_key_that_is_not_the_template_s_is_a_note() {
     assert_eq!(kinds(&report), ["key_off_template"]);
 }
 
-/// The kernel refuses the second charge, so a smaller first one is raised after the fact.
 #[test]
-fn an_ambiguous_charge_counts_after_its_window_until_it_is_resolved() {
-    let audit = |is_resolved: bool| {
-        let work = |shop: &Shop| {
-            shop.run(call("lead", "pay", "lost", 1), timed_out);
-            shop.wait(7200);
-            if is_resolved {
-                shop.resolve("pay:lost", ctrlrun_kernel::Resolution::Committed);
-            }
-            shop.run(call("lead", "pay", "next", 800), || Ok(()));
-        };
-        in_a_shop(work, "UPDATE budget_ledger SET amount = 800")
+fn an_ambiguous_charge_leaves_its_budget_once_it_is_resolved() {
+    let work = |shop: &Shop| {
+        shop.run(call("lead", "pay", "lost", 800), timed_out);
+        shop.wait(7200);
+        shop.resolve("pay:lost", ctrlrun_kernel::Resolution::Committed);
+        shop.run(call("lead", "pay", "next", 800), || Ok(()));
     };
-    assert!(rules(&audit(false)).contains("unresolved_charge_ignored"));
-    assert!(!rules(&audit(true)).contains("unresolved_charge_ignored"));
+    let report = in_a_shop(work, "");
+    assert_clean(&report);
+    assert_eq!(report.source.rows["budget_ledger"], 2);
 }
 
 #[test]
