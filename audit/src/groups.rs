@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
 
 const PARTITIONS: usize = 256;
-const CHUNK_BYTES: usize = 12 * 1024;
+/// A partition is moved out at the first size, so that its next fact mostly fits in the second.
+const CHUNK_BYTES: usize = 7 * 1024;
+const TAIL_BYTES: usize = 8 * 1024;
 /// A small store needs no file at all.
 const IN_MEMORY_BYTES: usize = 1024 * 1024;
 
@@ -73,7 +75,8 @@ impl Groups {
                 Err(_) => {}
             }
             tail.clear();
-            tail.shrink_to(2 * CHUNK_BYTES);
+            tail.shrink_to(TAIL_BYTES);
+            tail.reserve_exact(TAIL_BYTES);
         }
     }
 

@@ -23,6 +23,9 @@ pub struct Survey {
     pub last_record: Option<Time>,
     /// How many receipts each supplied policy binds.
     pub bound: BTreeMap<usize, u64>,
+    /// Whether some action ran under a grant, and whether some ran under none.
+    ran_with_grant: bool,
+    ran_without_grant: bool,
     /// The lowest version of a receipt.
     pub oldest_version: Option<u8>,
     /// Whether two budgets of some grant share a metric.
@@ -65,6 +68,10 @@ impl Survey {
             *self.bound.entry(revision).or_default() += 1;
         }
         self.see_version(Some(receipt.version));
+        if !receipt.ending.is_refusal() {
+            self.ran_with_grant |= receipt.grant.is_some();
+            self.ran_without_grant |= receipt.grant.is_none();
+        }
         let twins = |pair: &[Charge]| pair[0] == pair[1];
         let mut charges = receipt.charges.clone();
         charges.sort_unstable();
@@ -108,7 +115,13 @@ impl Survey {
         self.observing_hashes.extend(other.observing_hashes);
         self.has_unhashed |= other.has_unhashed;
         self.see_version(other.oldest_version);
+        self.ran_with_grant |= other.ran_with_grant;
+        self.ran_without_grant |= other.ran_without_grant;
         self.has_twin_charges |= other.has_twin_charges;
+    }
+
+    pub fn always_needed_a_grant(&self) -> bool {
+        self.ran_with_grant && !self.ran_without_grant
     }
 
     /// Whether some receipt shows the policy of this hash to be in observe mode.

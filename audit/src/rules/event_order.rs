@@ -17,7 +17,7 @@ pub fn judge(known: &Known, action: &Action) -> Found {
     let mut previous: Option<&Event> = None;
     for event in &action.events {
         seen[event.kind as usize] += 1;
-        if let Some(lacking) = lacks_before(action, event, |kind| seen[kind as usize]) {
+        if let Some(lacking) = lacks_before(known, action, event, |kind| seen[kind as usize]) {
             let row = format_args!("{} before {}", lacking.name(), event.stamp);
             found.doubt(Remark::EventAbsent, event.stamp.id, &row);
         }
@@ -51,7 +51,12 @@ pub fn judge_alone(period: Period, action: Option<&str>, event: &Event) -> Found
 
 /// The kind of event that must come before this one, if there have been too few. `seen` counts
 /// this one too.
-fn lacks_before(action: &Action, event: &Event, seen: impl Fn(Kind) -> usize) -> Option<Kind> {
+fn lacks_before(
+    known: &Known,
+    action: &Action,
+    event: &Event,
+    seen: impl Fn(Kind) -> usize,
+) -> Option<Kind> {
     use Kind::*;
     let each = |needed| (seen(needed) < seen(event.kind)).then_some(needed);
     let any = |needed| (seen(needed) == 0).then_some(needed);
@@ -59,6 +64,9 @@ fn lacks_before(action: &Action, event: &Event, seen: impl Fn(Kind) -> usize) ->
     match (event.kind, event.data) {
         _ if action.calls() == 0 && !action.name.1.is_empty() => Some(Proposed),
         (Authorised | Unauthorised | Denied, _) => any(Proposed),
+        (Evaluated, _) if known.survey.always_needed_a_grant() => {
+            each(Proposed).or(each(Authorised))
+        }
         (Evaluated | Started, _) => each(Proposed),
         (Requested, _) => match last(Evaluated) {
             Some(Data::Evaluated { decision, .. })
@@ -70,6 +78,9 @@ fn lacks_before(action: &Action, event: &Event, seen: impl Fn(Kind) -> usize) ->
         },
         (Consumed | Expired, _) => each(Evaluated),
         (Reserved | Refused | Invalidated | Reconciling, _) => any(Proposed),
+        (Committed | Failed, _) if action.calls() == 1 && seen(Resumed) < seen(Suspended) => {
+            Some(Resumed)
+        }
         (Committed | Failed | Ambiguous, _) => each(Started),
         (Suspended, _) => any(Started),
         (Resumed, Data::Round { number, .. }) => match last(Suspended) {
