@@ -100,10 +100,10 @@ fn judge_release(found: &mut Found, key: &Key, row: &LedgerRow, times: &BTreeSet
     let failed =
         tenure.and_then(|it| it.freed.or(it.ended.filter(|_| it.failed).map(|end| end.0.at)));
     let is_plain = key.succeeded_late.is_empty() && tenure.is_some_and(|it| it.actor.is_one_call);
-    let nearest = times.range(released..).next().or(times.last()).copied();
-    let earlier = times.range(..released).next_back().copied();
+
     let witness = failed.filter(|_| is_plain).or_else(|| {
-        [nearest, earlier].into_iter().flatten().min_by_key(|at| (at.0 - released.0).abs())
+        let around = [times.range(released..).next(), times.range(..released).next_back()];
+        around.into_iter().flatten().copied().min_by_key(|at| (at.0 - released.0).abs())
     });
     let mut both = Comparison::default();
     witness.inspect(|at| both.together(Doubt, "when it was released", released, *at));

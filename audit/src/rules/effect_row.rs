@@ -145,8 +145,7 @@ impl<'a> Attempt<'a> {
             }
             (false, _) => self.against_outcome(found),
         }
-        let is_its_time = |at| key.steps.iter().any(|step| are_near(at, step.event.stamp.at));
-        if let Some(at) = row.updated.filter(|at| !is_its_time(*at)) {
+        if let Some(at) = row.updated.filter(|at| !is_near_an_event(key, *at)) {
             let row = format_args!("{} changed at {at}, far from any of its events", key.name);
             found.doubt(Remark::TimesApart, 0, &row);
         }
@@ -187,7 +186,8 @@ impl<'a> Attempt<'a> {
         let (mut both, said) = (Comparison::default(), event.kind.outcome());
         if !self.is_undisturbed() {
             return;
-        } else if row.outcome() != said {
+        }
+        if row.outcome() != said {
             // An ambiguous report that the store refused to take leaves the row as it was.
             let is_certain = row.outcome() == Some(Outcome::Committed)
                 && said == Some(Outcome::Ambiguous)
@@ -229,6 +229,10 @@ impl<'a> Attempt<'a> {
     }
 }
 
+fn is_near_an_event(key: &Key, at: Time) -> bool {
+    key.steps.iter().any(|step| are_near(at, step.event.stamp.at))
+}
+
 fn judge_continuation(found: &mut Found, key: &Key) {
     let name = Named("the continuation of", key.name.1);
     let is_held = |step: &&Step| matches!(step.event.data, Data::Round { held: true, .. });
@@ -242,8 +246,7 @@ fn judge_continuation(found: &mut Found, key: &Key) {
             both.equal(Doubt, "the action", *action, actor.action);
             both.equal(Doubt, "the round", *rounds, number);
             // Resuming it, or taking the key again, may stamp it anew.
-            let is_its_time = |at| key.steps.iter().any(|step| are_near(at, step.event.stamp.at));
-            if !updated.is_some_and(is_its_time) {
+            if !updated.is_some_and(|at| is_near_an_event(key, at)) {
                 both.equal(Doubt, "time", *updated, event.stamp.at);
             }
             both.report(found, event.stamp.id, [&name, &event.stamp]);

@@ -92,3 +92,24 @@ fn honest_stores_raise_no_doubt() {
         }
     }
 }
+
+#[test]
+fn a_difference_that_proves_no_edit_is_a_note_of_its_own_kind() {
+    let retyped = |from: &str| {
+        format!("UPDATE events SET type = 'CLOCK_SKEW_DETECTED' WHERE type = '{from}'")
+    };
+    for (kind, sql) in [
+        ("answer_without_event", retyped("APPROVAL_GRANTED")),
+        ("event_absent", retyped("EXECUTION_STARTED")),
+        ("row_without_event", retyped("DELEGATION_CREATED")),
+        ("asked_under_other_policy", "UPDATE approvals SET policy_hash_at_approval = NULL".into()),
+        ("records_differ", "UPDATE continuations SET rounds = 9".into()),
+        ("times_apart", "UPDATE continuations SET updated_at = '2020-01-01T00:00:00Z'".into()),
+        ("ids_skipped", "UPDATE sqlite_sequence SET seq = seq + 1".into()),
+        ("in_flight", "UPDATE effects SET lease_expires_at = '2999-01-01T00:00:00Z' WHERE state = 'executing'".into()),
+    ] {
+        let report = Sample::rich().edit(&sql).audit();
+        assert_clean(&report);
+        assert!(has_note(&report, kind), "no {kind} after {sql}: {:#?}", report.notes);
+    }
+}

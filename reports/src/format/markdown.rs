@@ -40,10 +40,13 @@ pub fn render(page: &Page) -> String {
     }
     for Section { heading, lines, commands } in &page.sections {
         out += &list(heading, lines.iter());
+        if commands.is_empty() {
+            continue;
+        }
         let commands: String = commands.iter().map(|it| format!("{}\n", visible(it))).collect();
         if out.len() + commands.len() > ACCOUNT_BYTES {
             out += "\nThe JSON and HTML reports hold the commands.\n";
-        } else if !commands.is_empty() {
+        } else {
             out += &format!("\n{}", fenced(&commands));
         }
     }

@@ -156,10 +156,20 @@ fn a_file_that_would_need_a_guess_is_refused_with_the_cause() {
         ([header.as_bytes(), b"\nZo\xeb,7,succeeded,2030-01-01"].concat(), "not UTF-8"),
         (format!("```csv\n{CSV}```").into(), "fence"),
         (one(",1,succeeded,2030-01-01\n,2,succeeded,2030-01-01"), "in every row"),
+        (format!("{header},AMOUNT\n").into(), "two columns"),
+        (one(&"x".repeat(2 << 20)), "1 MiB"),
+        (b"PK\x03\x04".into(), "spreadsheet"),
         (utf16, "UTF-16"),
         (Vec::new(), "empty"),
     ] {
         let said = reconcile(&project, csv, &format!("{QUARTER} {COLUMNS}")).unwrap_err();
+        assert!(said.contains(cause), "{cause}: {said}");
+    }
+    for (words, cause) in [
+        (COLUMNS.replace("major", "minor"), "not in minor units"),
+        (format!("{COLUMNS} --amount-argument cents"), "the argument cents"),
+    ] {
+        let said = reconcile(&project, CSV, &words).unwrap_err();
         assert!(said.contains(cause), "{cause}: {said}");
     }
 }
