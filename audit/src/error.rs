@@ -47,8 +47,8 @@ impl From<rusqlite::Error> for AuditError {
     }
 }
 
-impl From<sqlx::Error> for AuditError {
-    fn from(error: sqlx::Error) -> Self {
+impl From<sqlx_core::Error> for AuditError {
+    fn from(error: sqlx_core::Error) -> Self {
         // sqlx would add a line number of the server's own source, which reads like a row's.
         let refusal = error.as_database_error().map(|refusal| refusal.message().to_owned());
         AuditError::Database(refusal.unwrap_or_else(|| error.to_string()))

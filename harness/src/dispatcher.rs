@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use ctrlrun_model::internal::protocol::{
-    Capability, Hook, HookCall, Instruction, Op, Reply, Request,
+    Capability, Hook, HookCall, Instruction, Kind, Op, Reply, Request,
 };
 use ctrlrun_model::internal::{Arrival, Asked, Event, History, Step, StepId, Worker};
 use jiff::{SignedDuration, Timestamp};
@@ -381,6 +381,12 @@ impl Dispatcher {
         )
     }
 
+    /// Keeps an outcome of this history from landing in the store of the next.
+    pub fn kill_owing_workers(&mut self) {
+        let killed = self.workers.kill_owing();
+        self.pending.retain(|it| it.reply.is_some() || !killed.contains(&it.process));
+    }
+
     fn take_in(&mut self, message: Message) -> Result {
         match message {
             Message::Hook(call, caller) => self.take_hook_call(call, caller),
@@ -393,7 +399,10 @@ impl Dispatcher {
                 }
                 self.last_reply = Instant::now();
                 let pending = self.pending(id);
+                let is_fault = reply.as_ref().is_err_and(|problem| problem.kind == Kind::Fault);
+                let (serial, owes_outcome) = (pending.process, is_fault && pending.has_executed);
                 (pending.reply, pending.progress) = (Some(reply), pending.progress + 1);
+                self.workers.get(serial).into_iter().for_each(|it| it.owes_outcome |= owes_outcome);
             }
             Message::Garbled(why) => {
                 return Err(Error::failed(format!(

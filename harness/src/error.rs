@@ -48,8 +48,8 @@ impl From<rusqlite::Error> for Error {
     }
 }
 
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
+impl From<ctrlrun_postgres::Error> for Error {
+    fn from(error: ctrlrun_postgres::Error) -> Self {
         Self::Failed(format!("the grader could not use the Postgres server: {error}"))
     }
 }

@@ -25,6 +25,8 @@ pub struct Running {
     pub process: Box<dyn WorkerProcess>,
     /// Whether its kernel was built from the current settings and store.
     pub is_open: bool,
+    /// Whether its store failed it after an executor had run. It may store that outcome at any time.
+    pub owes_outcome: bool,
 }
 
 impl Running {
@@ -45,7 +47,14 @@ impl Workers {
     pub fn add(&mut self, worker: Worker, process: Box<dyn WorkerProcess>) {
         self.started += 1;
         let (serial, place) = (Serial(self.started), Place::Current);
-        self.running.push(Running { serial, worker, place, process, is_open: false });
+        self.running.push(Running {
+            serial,
+            worker,
+            place,
+            process,
+            is_open: false,
+            owes_outcome: false,
+        });
     }
 
     pub fn get(&mut self, serial: Serial) -> Option<&mut Running> {
@@ -88,6 +97,11 @@ impl Workers {
     pub fn kill(&mut self, worker: Worker) -> Vec<Serial> {
         let is_its = |it: &mut Running| it.worker == worker && it.place != Place::LeftWaiting;
         self.running.extract_if(.., is_its).map(|it| it.serial).collect()
+    }
+
+    /// Kills the processes that owe an outcome, and says which they were.
+    pub fn kill_owing(&mut self) -> Vec<Serial> {
+        self.running.extract_if(.., |it| it.owes_outcome).map(|it| it.serial).collect()
     }
 
     /// Tells these processes that no request will follow.

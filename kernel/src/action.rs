@@ -125,7 +125,7 @@ impl Action {
 
         let mut out = Vec::with_capacity(320);
         out.extend_from_slice(br#"{"arguments":"#);
-        json::write_object(&self.arguments, &mut out)?;
+        json::write_member(&self.arguments, &mut out)?;
         out.extend_from_slice(br#","environment":"#);
         json::write_str(&self.environment, &mut out);
         out.extend_from_slice(br#","name":"#);

@@ -41,7 +41,7 @@ pub enum Error {
     /// The request itself is wrong.
     #[error("{0}")]
     InvalidArgument(String),
-    /// The store failed. If the executor had started, its effect stays held until its lease ends.
+    /// The store failed. If the executor had run, it is [`StoreError::OutcomeNotStored`].
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -87,6 +87,17 @@ impl Error {
         if let Self::Refused(refusal) = self { Some(refusal.reason) } else { None }
     }
 
+    /// Whether this call started the executor. If it did, only [`Error::Failed`] says that the
+    /// action had no effect.
+    pub fn executor_ran(&self) -> bool {
+        match self {
+            Self::Failed(_) | Self::Ambiguous(_) | Self::Suspended(_) => true,
+            Self::Refused(refusal) => refusal.follows_run,
+            Self::Store(error) => matches!(error, StoreError::OutcomeNotStored { .. }),
+            Self::ApprovalRequired { .. } | Self::Identity(_) | Self::InvalidArgument(_) => false,
+        }
+    }
+
     pub(crate) fn invalid(why: impl std::fmt::Display) -> Self {
         Self::InvalidArgument(why.to_string())
     }
@@ -125,11 +136,18 @@ pub struct Refusal {
     pub reason: Reason,
     /// Why, for a person.
     pub message: String,
+    follows_run: bool,
 }
 
 impl Refusal {
     pub(crate) fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self { reason, message: message.into(), follows_run: false }
+    }
+
+    /// The refusal of an outcome, which must not read like the refusal of a call.
+    pub(crate) fn after_run(self) -> Self {
+        let message = format!("the executor ran, but {}", self.message);
+        Self { message, follows_run: true, ..self }
     }
 }
 
@@ -239,4 +257,10 @@ reasons! {
     InProgress = "in_progress" as DuplicateEffect,
     /// An earlier attempt's outcome is unknown.
     Ambiguous = "ambiguous" as AmbiguousEffect,
+    /// The action is too large for a receipt.
+    ActionTooLarge = "action_too_large" as InvalidArgument,
+    /// The lease ran out before the executor could start.
+    LeaseLapsed = "lease_lapsed" as NotExecuted,
+    /// The attempt reported after its key had been reopened, or its lease had run out.
+    KeyLost = "key_lost" as InvalidArgument,
 }

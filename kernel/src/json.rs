@@ -58,6 +58,14 @@ pub fn write_object(object: &Map<String, Value>, out: &mut Vec<u8>) -> Result<()
     write_map(object, out, 0)
 }
 
+/// The same for an object inside another, such as a receipt, which must be within the depth too.
+pub(crate) fn write_member(
+    object: &Map<String, Value>,
+    out: &mut Vec<u8>,
+) -> Result<(), NotCanonical> {
+    write_map(object, out, 1)
+}
+
 /// Appends a quoted and escaped string.
 pub fn write_str(text: &str, out: &mut Vec<u8>) {
     // serde_json escapes exactly the characters that the canonical form does, in the same way.

@@ -30,6 +30,7 @@ mod gate;
 mod id;
 pub mod identity;
 mod json;
+mod language;
 mod names;
 mod policy;
 mod receipt;
@@ -87,6 +88,9 @@ pub mod internal {
     }
     pub mod time {
         pub use crate::time::*;
+    }
+    pub mod untouched {
+        pub use crate::store::sqlite::untouched::*;
     }
     pub mod yaml {
         pub use crate::yaml::*;

@@ -8,7 +8,7 @@ use crate::store::{
     Approval, Delegation, Effect, Filter, LedgerRow, ReceiptRow, Row, Store, StoreError, Table,
     Wanted,
 };
-use crate::{ChainReport, Event};
+use crate::{Break, ChainReport, Event};
 
 /// A kind of row that [`Records`] can list.
 pub trait Listed: Sized {
@@ -94,6 +94,20 @@ impl Records {
 
     /// Recomputes every hash and link of the receipt chain.
     pub fn check_chain(&self) -> Result<ChainReport, StoreError> {
+        self.walk_chain(|_| {})
+    }
+
+    /// The same, in constant memory. `divert` is given each break of a receipt as it is found, and
+    /// the report keeps only those of the chain as a whole.
+    #[doc(hidden)]
+    pub fn check_chain_with(
+        &self,
+        mut divert: impl FnMut(Break),
+    ) -> Result<ChainReport, StoreError> {
+        self.walk_chain(|walk| walk.take_breaks().into_iter().for_each(&mut divert))
+    }
+
+    fn walk_chain(&self, mut after_row: impl FnMut(&mut Walk)) -> Result<ChainReport, StoreError> {
         let (mut walk, mut head) = (Walk::new(None), None);
         self.0.scan(Table::Receipts, &Filter::default(), &mut |row| {
             match row {
@@ -102,6 +116,7 @@ impl Records {
                 Row::Receipt(receipt) => walk.push(&receipt),
                 _ => {}
             }
+            after_row(&mut walk);
             ControlFlow::Continue(())
         })?;
         Ok(walk.finish(head))

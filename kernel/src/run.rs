@@ -8,8 +8,6 @@ use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use crate::transport;
-
 tokio::task_local! {
     static CURRENT: Run;
 }
@@ -97,17 +95,6 @@ impl Run {
     /// Calls a blocking executor inside this run.
     pub fn sync_scope<T>(&self, executor: impl FnOnce() -> T) -> T {
         CURRENT.sync_scope(self.clone(), executor)
-    }
-
-    /// Whether the error that the executor returned settles this run as `failed`.
-    ///
-    /// Causes are not searched: a nested call's `NotExecuted` says nothing of the call round it.
-    pub fn nothing_happened(&self, error: &(dyn Error + 'static)) -> bool {
-        match error.downcast_ref() {
-            // The executor may have kept this error, sent something else, and then returned it.
-            Some(transport::Error::NotExecuted(_)) => !self.has_offered(),
-            _ => error.is::<NotExecuted>(),
-        }
     }
 
     /// The run that the calling task is in.

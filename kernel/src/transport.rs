@@ -21,7 +21,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 pub use bytes::Bytes;
-use http::{HeaderValue, Uri, header};
+use http::{HeaderValue, Method, Uri, header};
 pub use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -60,6 +60,19 @@ pub enum Error {
     /// The URL or the certificates cannot be used.
     #[error("{0}")]
     Invalid(&'static str),
+}
+
+impl Run {
+    /// Whether the error that the executor returned settles this run as `failed`.
+    ///
+    /// Causes are not searched: a nested call's `NotExecuted` says nothing of the call round it.
+    pub fn nothing_happened(&self, error: &(dyn std::error::Error + 'static)) -> bool {
+        match error.downcast_ref() {
+            // The executor may have kept this error, sent something else, and then returned it.
+            Some(Error::NotExecuted(_)) => !self.has_offered(),
+            _ => error.is::<NotExecuted>(),
+        }
+    }
 }
 
 /// Settings for requests. It holds no connection and is cheap to clone.
@@ -189,7 +202,7 @@ impl Connection {
         &mut self,
         request: Request<impl Into<Bytes>>,
     ) -> Result<Response<Bytes>, Error> {
-        let (origin, request) = split(request.map(|body| Full::new(body.into())))?;
+        let (origin, request) = split(with_length(request.map(Into::into)).map(Full::new))?;
         // The link is put back only after a whole exchange, so a broken or cancelled one is closed.
         let mut kept = self.link.take().filter(|link| link.origin == origin);
         if let Some(link) = &mut kept
@@ -261,6 +274,17 @@ impl Drop for Link {
     }
 }
 
+/// RFC 9110 §8.6: a method that expects content states its length even when there is none. hyper
+/// leaves it out then, and some servers answer 411.
+fn with_length(mut request: Request<Bytes>) -> Request<Bytes> {
+    let expects_content = [Method::POST, Method::PUT, Method::PATCH].contains(request.method());
+    let is_chunked = request.headers().contains_key(header::TRANSFER_ENCODING);
+    if expects_content && request.body().is_empty() && !is_chunked {
+        request.headers_mut().entry(header::CONTENT_LENGTH).or_insert(0.into());
+    }
+    request
+}
+
 /// Moves the URL's origin out of the request line and into the `Host` header.
 fn split<B>(mut request: Request<B>) -> Result<(Origin, Request<B>), Error> {
     let uri = request.uri().clone();
@@ -287,7 +311,7 @@ fn split<B>(mut request: Request<B>) -> Result<(Origin, Request<B>), Error> {
     Ok((Origin { tls, host: authority.host().trim_matches(['[', ']']).to_owned(), port }, request))
 }
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but sqlx uses it too")]
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no C++ compiler")]
 fn trusting(certificates: Vec<CertificateDer<'static>>) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);

@@ -2,10 +2,8 @@
 
 use std::borrow::Cow;
 
-use unicode_general_category::GeneralCategory::{
-    Control, Format, LineSeparator, ParagraphSeparator,
-};
-use unicode_general_category::get_general_category;
+use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory, NoncharacterCodePoint};
+use icu_properties::{CodePointMapData, CodePointSetData};
 
 /// Spells out, as `\n` or `\u{1b}`, every character that could move a cursor, end a line, reorder
 /// or hide text, or make an XML file invalid.
@@ -30,6 +28,12 @@ pub fn visible_lines(text: &str) -> String {
 }
 
 fn acts(c: char) -> bool {
-    matches!(c, '\u{fffe}' | '\u{ffff}')
-        || matches!(get_general_category(c), Control | Format | LineSeparator | ParagraphSeparator)
+    use GeneralCategory::{Control, Format, LineSeparator, ParagraphSeparator};
+    if c.is_ascii() {
+        return c.is_ascii_control();
+    }
+    let category = CodePointMapData::<GeneralCategory>::new().get(c);
+    matches!(category, Control | Format | LineSeparator | ParagraphSeparator)
+        || CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c)
+        || CodePointSetData::new::<NoncharacterCodePoint>().contains(c)
 }

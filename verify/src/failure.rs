@@ -86,24 +86,40 @@ fn complain(message: &str) {
     let _ = writeln!(io::stderr(), "{}", visible_lines(&without_passwords(message)));
 }
 
-/// Masks `user:password@` and `password=` in every URL of a message.
+/// Masks `user:password@` in every URL of a message, and every `password=` or `sslpassword=`.
 fn without_passwords(message: &str) -> String {
-    let mask = |word: &str| {
-        let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
-        let rest = match rest.split_once("password=") {
-            Some((before, after)) => {
-                let end = after.find('&').unwrap_or(after.trim_end().len());
-                format!("{before}password=***{}", &after[end..])
-            }
-            None => rest.to_owned(),
-        };
-        match rest.rsplit_once('@').and_then(|(login, host)| Some((login.split_once(':')?.0, host)))
-        {
-            Some((user, host)) => format!("{scheme}://{user}:***@{host}"),
-            None => format!("{scheme}://{rest}"),
-        }
+    let mask_login = |word: &str| {
+        let masked = word.split_once("://").and_then(|(scheme, rest)| {
+            let (login, host) = rest.rsplit_once('@')?;
+            Some(format!("{scheme}://{}:***@{host}", login.split_once(':')?.0))
+        });
+        masked.unwrap_or_else(|| word.to_owned())
     };
-    message.split_inclusive(char::is_whitespace).map(mask).collect()
+    let message = without_password_values(message);
+    message.split_inclusive(char::is_whitespace).map(mask_login).collect()
+}
+
+/// In a URL a value ends at `&`. In libpq's `key=value` form it may be quoted, and hold anything.
+fn without_password_values(mut rest: &str) -> String {
+    const NAME: &str = "password";
+    let mut masked = String::new();
+    while let Some(place) = rest.to_ascii_lowercase().find(NAME) {
+        let (before, after) = rest.split_at(place + NAME.len());
+        masked += before;
+        rest = after;
+        let Some(value) = after.trim_start_matches(' ').strip_prefix('=') else { continue };
+        let is_in_url =
+            masked.rsplit(char::is_whitespace).next().is_some_and(|it| it.contains("://"));
+        let value = if is_in_url { value } else { value.trim_start_matches(' ') };
+        let is_end = |c: char| match (is_in_url, value.starts_with('\'')) {
+            (true, _) => c == '&' || c.is_whitespace(),
+            (false, true) => c == '\n',
+            (false, false) => c.is_whitespace(),
+        };
+        masked += "=***";
+        rest = &value[value.find(is_end).unwrap_or(value.len())..];
+    }
+    masked + rest
 }
 
 #[cfg(test)]
@@ -115,6 +131,12 @@ mod tests {
         for (message, masked) in [
             ("bad 'postgres://ann:p@ss@db/x' here", "bad 'postgres://ann:***@db/x' here"),
             ("postgres://db/x?password=abc&a=b\nnext", "postgres://db/x?password=***&a=b\nnext"),
+            ("pg://db?sslpassword=a@b&password=c d", "pg://db?sslpassword=***&password=*** d"),
+            ("'host=db password = a&b user=c'", "'host=db password=*** user=c'"),
+            (
+                "host=db password='a b'\nno password given",
+                "host=db password=***\nno password given",
+            ),
             ("postgres://db:5432/x for a@b", "postgres://db:5432/x for a@b"),
         ] {
             assert_eq!(without_passwords(message), masked);

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use ctrlrun_kernel::internal::untouched::{Stamp, stamp};
 use ctrlrun_reports::internal::{Input, InputRole};
 use ring::digest::{Context, SHA256};
 
 use super::rows::Batch;
-use super::sqlite::{Stamp, stamp};
 
 /// Hashes what is read through it.
 pub struct Hashing<R> {

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
+use ctrlrun_kernel::internal::untouched::{PARTS, beside};
+use ctrlrun_postgres::Address;
 use ctrlrun_reports::internal::Input;
 
 use super::form::{Content, Form};
 use super::package::Package;
-use super::postgres::Address;
-use super::sqlite::{PARTS, beside};
+use super::postgres;
 use super::store::Store;
 use crate::error::AuditError;
 
@@ -67,8 +68,8 @@ impl<'a> Evidence<'a> {
 
     /// The schema that the URL's `ctrlrun_schema` names, or `public`.
     pub fn postgres(url: &str) -> Result<Evidence<'a>, AuditError> {
-        let address = Box::new(Address::parse(url)?);
-        let location = address.shown.clone();
+        let address = Box::new(Address::parse(url).map_err(postgres::refused)?);
+        let location = postgres::shown(&address);
         Ok(Evidence { location, records: Records::Store(Store::Postgres(address)), files: vec![] })
     }
 

@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use ctrlrun_kernel::internal::untouched::PARTS;
 use ctrlrun_reports::internal::{Input, InputRole};
 use zip::ZipArchive;
 
 use super::digest::Hashing;
 use super::form::{Content, Form};
-use super::sqlite::PARTS;
 use crate::error::AuditError;
 use crate::words::Quoted;
 

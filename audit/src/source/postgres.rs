@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
-use sqlx::postgres::{PgConnectOptions, PgConnection};
-use sqlx::{AssertSqlSafe, Connection, Row, ValueRef};
-use tokio::runtime::Runtime;
-use url::Url;
+use ctrlrun_postgres::{Address, Connection, Patience, Purpose};
 
 use super::rows::{Batch, Cell, MAX_VALUE_BYTES, too_large};
 use super::snapshot::Snapshot;
@@ -23,83 +19,47 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off;
     SET LOCAL timezone = 'UTC'; SET LOCAL datestyle = 'ISO'; SET LOCAL lock_timeout = '30s'";
 
-pub struct Address {
-    options: PgConnectOptions,
-    schema: String,
-    /// The URL without its password.
-    pub shown: String,
+/// The URL without its password.
+pub fn shown(address: &Address) -> String {
+    let (user, place, database) = (address.user(), address.place(), address.database());
+    format!("postgresql://{user}@{place}/{database}?ctrlrun_schema={}", address.schema())
 }
 
-impl Address {
-    pub fn parse(text: &str) -> Result<Address, AuditError> {
-        let bad = |why: &str| AuditError::Database(format!("the URL is not valid: {why}"));
-        let mut url = Url::parse(text).map_err(|error| bad(&error.to_string()))?;
-        let mut schema = "public".to_owned();
-        let mut pairs: Vec<_> = url.query_pairs().into_owned().collect();
-        for (_, name) in pairs.extract_if(.., |(key, _)| key == "ctrlrun_schema") {
-            schema = name;
-        }
-        if schema.is_empty() || !schema.chars().all(|c| c.is_alphanumeric() || c == '_') {
-            return Err(bad("`ctrlrun_schema` takes letters, digits and `_`"));
-        }
-        url.query_pairs_mut().clear().extend_pairs(pairs);
-        let options: PgConnectOptions =
-            url.as_str().parse().map_err(|error: sqlx::Error| bad(&error.to_string()))?;
-        let shown = format!(
-            "postgresql://{}@{}:{}/{}?ctrlrun_schema={schema}",
-            options.get_username(),
-            options.get_host(),
-            options.get_port(),
-            options.get_database().unwrap_or_default(),
-        );
-        // A transaction pooler refuses this startup parameter.
-        Ok(Address { options: options.extra_float_digits(None), schema, shown })
-    }
+pub fn refused(why: ctrlrun_postgres::Error) -> AuditError {
+    AuditError::Database(why.to_string())
 }
 
+/// Only this crate's names, numbers and the checked schema name are put into its statements.
 pub struct Reader {
-    connection: PgConnection,
-    runtime: Runtime,
+    connection: Connection,
     schema: String,
 }
 
 impl Reader {
     pub fn open(address: &Address) -> Result<Reader, AuditError> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let connecting = PgConnection::connect_with(&address.options);
-        let connection = runtime
-            .block_on(async { tokio::time::timeout(CONNECT_TIMEOUT, connecting).await })
-            .map_err(|_| AuditError::Database("the server did not answer in time".to_owned()))??;
-        let mut reader = Reader { connection, runtime, schema: address.schema.clone() };
+        let patience = Patience::of(CONNECT_TIMEOUT);
+        let mut connection =
+            Connection::open(address, Purpose::Reading, &patience).map_err(refused)?;
+        // Sorting a large table takes as long as it takes.
+        connection.wait_at_most(Duration::MAX);
+        let mut reader = Reader { connection, schema: address.schema().to_owned() };
         reader.strings(BEGIN.to_owned())?;
         let sql = format!("SELECT nspname FROM pg_namespace WHERE nspname = '{}'", reader.schema);
         if reader.strings(sql)?.is_empty() {
-            let cause = format!("there is no schema {}{}", address.schema, reader.elsewhere()?);
+            let cause = format!("there is no schema {}{}", address.schema(), reader.elsewhere()?);
             return Err(AuditError::NotEvidence(cause));
         }
         Ok(reader)
     }
 
-    /// Runs a statement unprepared, as a pooler needs. Values arrive as text, a row at a time.
-    fn each_row(
-        &mut self,
-        sql: String,
-        mut each: impl FnMut(&sqlx::postgres::PgRow) -> Result<(), AuditError>,
-    ) -> Result<(), AuditError> {
-        self.runtime.block_on(async {
-            // Only this crate's names, numbers and the checked schema name are put into `sql`.
-            let mut rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch(&mut self.connection);
-            while let Some(row) = rows.try_next().await? {
-                each(&row)?;
-            }
-            Ok(())
-        })
-    }
-
     fn strings(&mut self, sql: String) -> Result<Vec<String>, AuditError> {
-        let mut strings = Vec::new();
-        self.each_row(sql, |row| Ok(row.try_get_unchecked(0).map(|text| strings.push(text))?))?;
-        Ok(strings)
+        let outcomes = self.connection.run(&sql).map_err(refused)?;
+        Ok(outcomes
+            .iter()
+            .flat_map(|it| &it.rows)
+            .filter_map(|row| row.text(0))
+            .map(Into::into)
+            .collect())
     }
 
     /// The columns of a real table that meet a condition on `pg_attribute`.
@@ -173,30 +133,26 @@ impl Snapshot for Reader {
         let sql = format!("SELECT {list} FROM \"{}\".{} {rest}", self.schema, table.name);
 
         let mut batch = Batch::new(table);
-        self.each_row(sql, |row| {
+        let read = self.connection.each_row(&sql, |row| {
             for (index, is_integer) in is_integer.iter().enumerate() {
-                let value = row.try_get_raw(index)?;
-                match value.as_str() {
-                    _ if value.is_null() => batch.push(Cell::Null),
-                    Ok(HUGE) => {
+                match row.bytes(index).map(str::from_utf8) {
+                    None => batch.push(Cell::Null),
+                    Some(Ok(HUGE)) => {
                         return Err(too_large(&format_args!("a value in `{}`", table.name)));
                     }
-                    Ok(digits) if *is_integer => {
+                    Some(Ok(digits)) if *is_integer => {
                         batch.push(digits.parse().map_or(Cell::OtherType, Cell::Integer));
                     }
-                    Ok(text) => batch.push_text(text.as_bytes()),
-                    Err(_) => batch.push(Cell::NotUtf8),
+                    Some(Ok(text)) => batch.push_text(text.as_bytes()),
+                    Some(Err(_)) => batch.push(Cell::NotUtf8),
                 }
             }
             batch.end_row(sink);
             Ok(())
-        })
-        .map_err(|error| match error {
-            AuditError::Database(why) => {
-                AuditError::Database(format!("the table `{}` cannot be read: {why}", table.name))
-            }
-            other => other,
-        })?;
+        });
+        read.map_err(|why| {
+            AuditError::Database(format!("the table `{}` cannot be read: {why}", table.name))
+        })??;
         sink(batch);
         Ok(())
     }

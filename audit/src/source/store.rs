@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
+use ctrlrun_kernel::internal::untouched::{COPY, PARTS, beside};
 use ctrlrun_reports::internal::Input;
 use tempfile::TempDir;
 
@@ -11,7 +12,7 @@ use super::digest::StoreFile;
 use super::package::Package;
 use super::postgres;
 use super::snapshot::Snapshot;
-use super::sqlite::{self, COPY, PARTS, beside};
+use super::sqlite;
 use crate::error::AuditError;
 
 pub enum Store {
@@ -23,7 +24,7 @@ pub enum Store {
     },
     /// A SQLite database that must be unpacked first, from these members.
     Packed(Package, Vec<(String, &'static str)>),
-    Postgres(Box<postgres::Address>),
+    Postgres(Box<ctrlrun_postgres::Address>),
 }
 
 /// A view of a store, and what identifies it.
@@ -86,7 +87,7 @@ impl Store {
         match self {
             Store::Sqlite { name, .. } => Some(format!("sqlite://{name}")),
             Store::Packed(..) => None,
-            Store::Postgres(address) => Some(address.shown.clone()),
+            Store::Postgres(address) => Some(postgres::shown(address)),
         }
     }
 }

@@ -116,6 +116,7 @@ impl Sandbox {
 
     /// Ends the history. An arrival that comes later is a stray.
     pub fn end(&mut self) -> History {
+        self.dispatcher.kill_owing_workers();
         self.dispatcher.workers.close(|it| it.worker.0 >= self.kept_workers);
         std::mem::take(&mut self.dispatcher.history)
     }
@@ -141,6 +142,7 @@ impl Sandbox {
 
     fn wipe(&mut self) -> Result {
         let is_shared = self.shared().can(Capability::StoreFormat);
+        self.dispatcher.kill_owing_workers();
         self.dispatcher.workers.outdate_kernels();
         self.is_used = false;
         self.repair_store()?;

@@ -12,7 +12,7 @@ use super::{Expiry, Pattern, Patterns};
 use crate::{
     action::{Action, Principal},
     json,
-    policy::{Condition, HashForm},
+    language::{Condition, HashForm},
 };
 
 /// Authority for some principals to propose some actions. It has no id of its own.

@@ -29,7 +29,7 @@ pub use grant::{Budget, Dimension, Grant, Subject};
 use pattern::Index;
 pub use pattern::{BadPattern, Pattern, Patterns, Separator};
 
-use crate::{action::Action, json, policy::HashForm, yaml::Location};
+use crate::{action::Action, json, language::HashForm, yaml::Location};
 
 /// A grant or a break-glass envelope that a document holds.
 #[derive(Clone, Debug)]

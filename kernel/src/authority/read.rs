@@ -9,7 +9,7 @@ use super::{
     Authority, Budget, Envelope, Expiry, Grant, Pattern, Patterns, Root, Separator, Subject, expiry,
 };
 use crate::{
-    policy::{Condition, DATA_SCOPE, Schema},
+    language::{Condition, DATA_SCOPE, Schema},
     yaml::{DocumentError, Fields, Key, Location, Node, Problem, Source, quote},
 };
 

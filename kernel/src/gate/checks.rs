@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Config;
+use super::order::Standing;
 use super::trail::{Trail, because};
+use super::{Config, limits};
 use crate::authority::{Charge, Delegations, Pattern, Separator, Task, Verdict};
 use crate::document::Object;
 use crate::policy::{CHANGE_ACTION, Entry};
@@ -26,7 +27,7 @@ pub fn object(reason: Reason, message: impl Into<String>) -> Objection {
 
 /// An objection whose event also has its message.
 pub fn object_aloud(reason: Reason, message: impl Into<String>) -> Objection {
-    let (refusal, data) = object(reason, message);
+    let (refusal, data) = object(reason, limits::receipt_error(message.into()));
     let data = data.text("error", &refusal.message);
     (refusal, data)
 }
@@ -108,10 +109,18 @@ pub enum Question {
     Precondition,
 }
 
-/// Why an approval is not accepted as yet.
+/// Why a check does not pass as yet.
 pub enum Doubt {
     Ask(Question),
+    /// The action needs an approval, and none was presented.
+    Unapproved,
     Object(Objection),
+}
+
+impl From<Objection> for Doubt {
+    fn from(objection: Objection) -> Self {
+        Self::Object(objection)
+    }
 }
 
 impl Proposal {
@@ -186,6 +195,21 @@ impl Proposal {
         Some(settled.unwrap_or_else(|| judge(view.delegations_of(&self.action.principal.agent))))
     }
 
+    pub fn check_standing(
+        &self,
+        standing: Standing,
+        view: &mut View<'_>,
+        trail: &mut Trail,
+        task: Task<'_>,
+    ) -> Result<(), Objection> {
+        match standing {
+            Standing::Principal => self.check_principal(view),
+            Standing::PolicyApproval => self.check_policy_approval(view),
+            Standing::Authority => self.check_authority(view, trail, task),
+            Standing::Policy => self.check_policy(trail),
+        }
+    }
+
     pub fn check_principal(&self, view: &View<'_>) -> Result<(), Objection> {
         if self.action.principal.is_expired(view.now) {
             return Err(object(Reason::PrincipalExpired, "the principal's credential has expired"));
@@ -193,7 +217,7 @@ impl Proposal {
         Ok(())
     }
 
-    pub fn check_policy_approval(&self, view: &mut View<'_>) -> Result<(), Objection> {
+    fn check_policy_approval(&self, view: &mut View<'_>) -> Result<(), Objection> {
         let Some(key) = &self.config.approval_key else { return Ok(()) };
         let change = self.config.policy.entry(CHANGE_ACTION);
         let why = if !change
@@ -210,7 +234,7 @@ impl Proposal {
         Err(object_aloud(Reason::PolicyUnapproved, why))
     }
 
-    pub fn check_authority(
+    fn check_authority(
         &self,
         view: &mut View<'_>,
         trail: &mut Trail,
@@ -231,7 +255,7 @@ impl Proposal {
         object(Reason::Authority(verdict.reason), message)
     }
 
-    pub fn check_policy(&self, trail: &mut Trail) -> Result<(), Objection> {
+    fn check_policy(&self, trail: &mut Trail) -> Result<(), Objection> {
         let ruling = self.ruling();
         trail.rule(&ruling);
         if ruling.decision == Decision::Deny {

@@ -3,7 +3,7 @@
 use super::{Gate, limits, trail};
 use crate::document::Object;
 use crate::store::{Delegation, Wanted};
-use crate::writer::{Mode, View};
+use crate::writer::{Mode, Needs, View};
 use crate::{DelegationRefusal, Error, EventKind, Grant, Principal, Reason, Refusal};
 
 impl Gate {
@@ -54,6 +54,7 @@ impl Gate {
         limits::name("revoker", by)?;
         let (id, by) = (id.to_owned(), by.to_owned());
         let wanted = Wanted { delegations: vec![id.clone()], ..Wanted::default() };
+        let wanted = Needs { revokes: true, ..wanted.into() };
         let judge = move |view: &mut View<'_>| {
             let row = view.lineage(&id).get(&id).cloned();
             let row =

@@ -5,10 +5,15 @@ mod builder;
 mod call;
 mod checks;
 mod delegation;
+mod enforce;
+mod execution;
+mod hooks;
 mod limits;
 mod observe;
 mod operator;
+mod order;
 mod pipeline;
+mod proposing;
 mod settle;
 mod suspension;
 mod trail;
@@ -30,7 +35,7 @@ use crate::{
 pub use builder::GateBuilder;
 pub use call::{Call, Executed, Finding};
 pub use operator::{Answer, Operator, Resolution};
-use pipeline::Origin;
+use proposing::Origin;
 use settle::Permit;
 
 /// What the rules know of a gate.
@@ -69,7 +74,8 @@ fn policy_key(hash: Digest) -> String {
 /// Stands in front of an agent's actions.
 ///
 /// Clones share one writer thread, which groups their commits, so make one gate and clone it.
-/// Dropping the last clone waits until every outcome is stored.
+/// Dropping the last clone waits until every outcome is stored, or the store has failed to take it
+/// once more. Such an outcome is still tried for as long as the process lives.
 #[derive(Clone)]
 pub struct Gate {
     config: Arc<Config>,
@@ -177,7 +183,7 @@ impl Gate {
     /// It is for measuring a store. The key is never settled, so it turns ambiguous when its
     /// lease ends.
     pub async fn reserve(&self, key: &str) -> Result<u32, Error> {
-        pipeline::check_key(key, Origin::Caller)?;
+        proposing::check_key(key, Origin::Caller)?;
         let (key, action_id, lease) = (key.to_owned(), id::action(), self.config.lease);
         let wanted = Wanted { effects: vec![key.clone()], ..Wanted::default() };
         let judge = move |view: &mut View<'_>| {
@@ -189,6 +195,12 @@ impl Gate {
             Ok(attempt)
         };
         self.writer().ask(Mode::Write, wanted, judge).await?
+    }
+
+    /// How many outcomes the store has failed to take so far. Wait for 0 before the process exits:
+    /// each that is lost leaves its effect ambiguous.
+    pub fn unstored_outcomes(&self) -> usize {
+        self.writer().unstored_outcomes()
     }
 
     /// Answers requests and resolves effects on this gate's store.

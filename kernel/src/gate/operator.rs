@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{builder, limits, trail};
 use crate::document::Object;
-use crate::rules::{approval, effect};
+use crate::rules::approval;
+use crate::rules::effect::{self, Admission};
 use crate::store::{Approval, ApprovalStatus, Effect, EffectState, Store, Wanted};
 use crate::writer::{Mode, View, Writer};
 use crate::{Clock, Error, Event, EventKind, Principal, Reason, Records, Refusal};
@@ -94,7 +95,8 @@ impl Operator {
         self.writer.ask(Mode::Write, wanted, move |view| record(view, &id, &answer, &claim)).await?
     }
 
-    /// Says what became of an ambiguous effect, and returns it as it then stands.
+    /// Says what became of an effect that is ambiguous, or whose lease has lapsed, and returns it as
+    /// it then stands.
     ///
     /// It applies to whichever attempt is ambiguous by now. Where someone else may resolve the key
     /// too, use [`resolve_attempt`](Self::resolve_attempt).
@@ -104,7 +106,7 @@ impl Operator {
         resolution: Resolution,
         by: &str,
     ) -> Result<Effect, Error> {
-        self.resolve_if(key, None, resolution, by).await
+        self.resolve_if(key, None, resolution, by, None).await
     }
 
     /// As [`resolve`](Self::resolve), for the [`Effect::attempt`] that was looked into. If the key
@@ -116,7 +118,20 @@ impl Operator {
         resolution: Resolution,
         by: &str,
     ) -> Result<Effect, Error> {
-        self.resolve_if(key, Some(attempt), resolution, by).await
+        self.resolve_if(key, Some(attempt), resolution, by, None).await
+    }
+
+    /// Either of the two above, with a reason of up to 2,048 bytes for the `EFFECT_RESOLVED` event.
+    pub async fn resolve_because(
+        &self,
+        key: &str,
+        attempt: Option<u32>,
+        resolution: Resolution,
+        by: &str,
+        reason: &str,
+    ) -> Result<Effect, Error> {
+        limits::key("reason", reason)?;
+        self.resolve_if(key, attempt, resolution, by, Some(reason.to_owned())).await
     }
 
     async fn resolve_if(
@@ -125,6 +140,7 @@ impl Operator {
         attempt: Option<u32>,
         resolution: Resolution,
         by: &str,
+        reason: Option<String>,
     ) -> Result<Effect, Error> {
         limits::key("effect key", key)?;
         limits::name("resolver", by)?;
@@ -141,10 +157,16 @@ impl Operator {
                     found.attempt
                 )));
             }
-            resolve(view, &found, resolution, &by, None).ok_or_else(|| {
+            let found = match effect::admit(Some(&found), view.now) {
+                Admission::Lapsed => effect::lapse(&found, view.now),
+                _ => found,
+            };
+            let source = Source::Person { reason: reason.as_deref() };
+            resolve(view, &found, resolution, &by, source).ok_or_else(|| {
                 let state = found.state;
                 Error::invalid(format!(
-                    "the effect {key:?} is {state}; only an ambiguous one can be resolved"
+                    "the effect {key:?} is {state}; only one that is ambiguous, or whose lease has \
+                     lapsed, can be resolved"
                 ))
             })
         };
@@ -204,13 +226,19 @@ pub(super) fn rows_to_resolve(key: &str) -> Wanted {
     Wanted { effects: vec![key.to_owned()], ledger: vec![key.to_owned()], ..Wanted::default() }
 }
 
-/// Resolves an effect if it is ambiguous. `reconciler` is the action whose hook answered.
+/// Where a resolution comes from.
+pub(super) enum Source<'a> {
+    Person { reason: Option<&'a str> },
+    Hook { action_id: &'a str },
+}
+
+/// Resolves an effect if it is ambiguous.
 pub(super) fn resolve(
     view: &mut View<'_>,
     found: &Effect,
     resolution: Resolution,
     by: &str,
-    reconciler: Option<&str>,
+    source: Source<'_>,
 ) -> Option<Effect> {
     let state = resolution.state();
     let resolved = effect::resolve(found, state, by, view.now)?;
@@ -218,12 +246,17 @@ pub(super) fn resolve(
         // Late successes may have restored the charges of earlier attempts.
         view.release_all(&found.key);
     }
+    let (kind, action_id, reason) = match source {
+        Source::Person { reason } => ("human", &*found.action_id, reason),
+        Source::Hook { action_id } => ("reconcile", action_id, None),
+    };
     let data = Object::new()
         .text("state", state.as_str())
         .text("resolver", by)
-        .text("resolved_by", if reconciler.is_some() { "reconcile" } else { "human" });
+        .text("resolved_by", kind)
+        .optional("reason", reason);
     view.emit(Event {
-        action_id: Some(reconciler.unwrap_or(&found.action_id).to_owned()),
+        action_id: Some(action_id.to_owned()),
         effect_key: Some(found.key.clone()),
         ..trail::event(view.now, EventKind::EffectResolved, data)
     });

@@ -1,11 +1,13 @@
 //! The second transaction of an action: its outcome, event and receipt, together.
 
+use jiff::Timestamp;
+
 use super::trail::Trail;
 use crate::document::Object;
 use crate::rules::effect::{self, Settlement};
 use crate::store::{Effect, EffectState, StoreError, Wanted};
-use crate::writer::{Inbox, View};
-use crate::{Error, EventKind, Outcome, Receipt};
+use crate::writer::{Duty, Inbox, View};
+use crate::{Error, EventKind, Outcome, Receipt, Refusal, receipt};
 
 /// An attempt that has been admitted.
 #[derive(Clone)]
@@ -14,6 +16,8 @@ pub struct Running {
     /// False with no key, and when observe mode runs an action whose key was refused.
     pub holds_key: bool,
     pub is_resumed: bool,
+    /// The last instant at which its executor may start.
+    pub deadline: Option<Timestamp>,
 }
 
 /// How an executor ended.
@@ -34,19 +38,33 @@ pub struct Settled {
 pub struct Permit {
     inbox: Inbox,
     running: Option<Running>,
-    has_started: bool,
+    if_dropped: fn() -> Ending,
 }
 
 impl Permit {
     pub fn new(inbox: Inbox, running: Running) -> Self {
         // An earlier round of a resumed action may have had an effect.
-        Self { inbox, has_started: running.is_resumed, running: Some(running) }
+        let is_resumed = running.is_resumed;
+        let if_dropped = || Ending::Failed("the call was dropped before it ran".to_owned());
+        let mut permit = Self { inbox, running: Some(running), if_dropped };
+        if is_resumed {
+            permit.start();
+        }
+        permit
+    }
+
+    pub fn running(&self) -> &Running {
+        self.running.as_ref().expect("only a method that consumes the permit takes this")
     }
 
     /// From here on, silence is not proof that nothing happened.
-    pub fn start(&mut self) -> &Running {
-        self.has_started = true;
-        self.running.as_ref().expect("only a method that consumes the permit takes this")
+    pub fn start(&mut self) {
+        self.if_dropped = || Ending::Ambiguous("the call was dropped while it ran".to_owned());
+    }
+
+    /// From here on, it is dropped only if the suspension cannot be stored.
+    pub fn suspend(&mut self) {
+        self.if_dropped = || Ending::Ambiguous("not suspended: the store failed".to_owned());
     }
 
     /// Gives up the duty to settle.
@@ -54,34 +72,45 @@ impl Permit {
         self.running.take().expect("only a method that consumes the permit takes this")
     }
 
+    /// If this fails, the writer goes on trying.
     pub fn settle(self, ending: Ending) -> impl Future<Output = Result<Settled, StoreError>> {
-        queue(&self.inbox.clone(), self.release(), ending)
+        let outcome = match ending {
+            Ending::Committed(_) => Outcome::Committed,
+            Ending::Failed(_) => Outcome::Failed,
+            Ending::Ambiguous(_) => Outcome::Ambiguous,
+        };
+        let stored = queue(&self.inbox.clone(), self.release(), ending);
+        async move { stored.await.map_err(|cause| not_stored(outcome, cause)) }
     }
+}
+
+pub fn not_stored(outcome: Outcome, cause: StoreError) -> StoreError {
+    StoreError::OutcomeNotStored { outcome, cause: Box::new(cause) }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         if let Some(running) = self.running.take() {
-            let ending = match self.has_started {
-                true => Ending::Ambiguous("the call was dropped while it ran".to_owned()),
-                false => Ending::Failed("the call was dropped before it ran".to_owned()),
-            };
-            drop(queue(&self.inbox, running, ending));
+            drop(queue(&self.inbox, running, (self.if_dropped)()));
         }
     }
 }
 
 fn queue(
     inbox: &Inbox,
-    running: Running,
+    mut running: Running,
     ending: Ending,
 ) -> impl Future<Output = Result<Settled, StoreError>> + use<> {
     let effects =
         running.receipt.effect_key.iter().filter(|_| running.holds_key).cloned().collect();
+    // One id for every try, so that no store can take the outcome twice.
+    running.receipt.id = receipt::new_id(running.receipt.started_at);
+    let duty = Duty::Settle(running.receipt.id.clone());
     let judge = move |view: &mut View<'_>| {
         settle(view, Trail::resume(running.receipt.clone(), view.now), running.holds_key, &ending)
     };
-    inbox.settle(Wanted { effects, ..Wanted::default() }.into(), judge, |mut settled, links| {
+    let needs = Wanted { effects, ..Wanted::default() }.into();
+    inbox.report(duty, needs, judge, |mut settled, links| {
         links.fill(&mut settled.receipt);
         settled
     })
@@ -113,11 +142,11 @@ pub fn settle(view: &mut View<'_>, mut trail: Trail, holds_key: bool, ending: &E
     }
     trail.emit(kind, data);
     trail.close(view, outcome, error);
-    Settled { receipt: trail.receipt, refusal }
+    Settled { receipt: trail.receipt, refusal: refusal.map(|it| it.after_run().into()) }
 }
 
 /// Writes the outcome to the effect, if this attempt still holds it.
-fn record(view: &mut View<'_>, trail: &Trail, ending: &Ending) -> Result<(), Error> {
+fn record(view: &mut View<'_>, trail: &Trail, ending: &Ending) -> Result<(), Refusal> {
     let Some(holder) = trail.holder() else { return Ok(()) };
     let (now, is_charged) = (view.now, !trail.receipt.budget_charges.is_empty());
     let found = view.effect(holder.key).ok_or_else(|| holder.lost(None, now))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::checks::{Objection, Proposal};
 use super::settle::{self, Ending, Running, Settled};
 use super::trail::{self, Trail};
-use super::{Config, limits};
+use super::{Config, limits, order};
 use crate::authority::Task;
 use crate::document::{self, Object};
 use crate::rules::effect::{self, Holder};
@@ -143,18 +143,13 @@ pub fn resume(view: &mut View<'_>, paused: &Paused, value: &str) -> Result<Runni
     let holder: Holder<'_> = paused.trail.holder().ok_or_else(unknown_continuation)?;
     let row = view.continuation(holder.key).filter(|row| row.value == value);
     let row = row.ok_or_else(unknown_continuation)?;
-    if !view.effect(holder.key).is_some_and(|found| holder.owns(&found) && is_running(&found, now))
-    {
-        return Err(effect::refusal(Reason::Ambiguous, holder.key).into());
-    }
+    let held = view.effect(holder.key).filter(|found| holder.owns(found) && is_running(found, now));
+    let held = held.ok_or_else(|| effect::refusal(Reason::Ambiguous, holder.key))?;
     trail.emit(EventKind::ExecutionResumed, Object::new().raw("round", row.rounds));
     view.put_continuation(Continuation { value: String::new(), updated_at: Some(now), ..row });
 
-    let permitted = proposal
-        .check_principal(view)
-        .and_then(|()| proposal.check_policy_approval(view))
-        .and_then(|()| proposal.check_authority(view, &mut trail, Task::Unchecked))
-        .and_then(|()| proposal.check_policy(&mut trail))
+    let permitted = order::standing()
+        .try_for_each(|check| proposal.check_standing(check, view, &mut trail, Task::Unchecked))
         .inspect_err(|(refusal, _)| trail.overrule(refusal.reason));
     if proposal.config.observes() {
         let blocked_reason = permitted.err().map(|(refusal, _)| refusal.reason.to_string());
@@ -166,5 +161,6 @@ pub fn resume(view: &mut View<'_>, paused: &Paused, value: &str) -> Result<Runni
         return Err(refusal.into());
     }
     trail.flush(view);
-    Ok(Running { receipt: trail.receipt, holds_key: true, is_resumed: true })
+    let deadline = held.lease_expires_at.filter(|_| !proposal.config.observes());
+    Ok(Running { receipt: trail.receipt, holds_key: true, is_resumed: true, deadline })
 }

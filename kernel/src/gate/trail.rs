@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Config;
+use super::{Config, limits};
 use crate::authority::{Charge, Verdict};
 use crate::document::Object;
 use crate::rules::effect::Holder;
@@ -152,8 +152,10 @@ impl Trail {
     pub fn close(&mut self, view: &mut View<'_>, result: Outcome, error: Option<String>) {
         self.flush(view);
         let receipt = &mut self.receipt;
-        (receipt.id, receipt.finished_at, receipt.error) =
-            (receipt::new_id(self.now), self.now, error);
+        if receipt.id.is_empty() {
+            receipt.id = receipt::new_id(self.now);
+        }
+        (receipt.finished_at, receipt.error) = (self.now, error.map(limits::receipt_error));
         receipt.result = match &mut receipt.observed {
             Some(observed) => {
                 observed.execution = result;

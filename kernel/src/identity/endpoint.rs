@@ -34,11 +34,7 @@ impl Endpoint {
         Self { bearer: Some(token.into()), ..self }
     }
 
-    pub(super) async fn fetch(
-        &self,
-        method: Method,
-        body: &'static str,
-    ) -> Result<Value, IdentityError> {
+    pub(super) async fn fetch(&self, method: Method, body: String) -> Result<Value, IdentityError> {
         let mut request = Request::builder()
             .method(method)
             .uri(&self.url)

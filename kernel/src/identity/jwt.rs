@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use jsonwebtoken::Algorithm;
 use serde_json::Value;
 
+use super::keys::Signed;
 use super::{IdentityContext, IdentityError, IdentityProvider, Keys, Resolving, Revocations};
 use crate::{Clock, Principal, SystemClock};
 
@@ -139,8 +140,7 @@ impl JwtIdentity {
         let claims = self.signed_claims(token).await?;
         let principal = self.principal(&claims, self.clock.now())?;
         if let Some(feed) = &self.revocations {
-            let (subject, id) = (claims["sub"].as_str(), claims["jti"].as_str());
-            feed.clear(&self.issuer, subject, id, self.clock.now()).await?;
+            feed.clear(&self.issuer, &claims, self.clock.now()).await?;
         }
         Ok(principal)
     }
@@ -162,9 +162,8 @@ impl JwtIdentity {
         )?;
         require(header.get("crit").is_none(), "it demands an extension")?;
 
-        let key = self.keys.find(algorithm, header["kid"].as_str(), self.clock.now()).await?;
-        let valid = jsonwebtoken::crypto::verify(signature, signed.as_bytes(), &key, algorithm);
-        require(valid.unwrap_or(false), "its signature is wrong")?;
+        let signed = Signed { algorithm, kid: header["kid"].as_str(), text: signed, signature };
+        self.keys.check(signed, self.clock.now()).await?;
         segment(payload).ok_or_else(malformed)
     }
 
@@ -176,8 +175,10 @@ impl JwtIdentity {
             "its `sub` or `jti` is not a string",
         )?;
 
-        let expires_at = (claims["exp"].as_i64().and_then(|exp| Timestamp::from_second(exp).ok()))
-            .ok_or_else(|| IdentityError::new("it has no integer `exp`"))?;
+        // It may have a fraction. A receipt holds milliseconds, and must not say less than was allowed.
+        let instant = |exp: f64| Timestamp::from_millisecond((exp * 1000.0).floor() as i64).ok();
+        let expires_at = (claims["exp"].as_f64().and_then(instant))
+            .ok_or_else(|| IdentityError::new("it has no `exp` that is a time"))?;
         let earliest = now.checked_sub(self.leeway).unwrap_or(Timestamp::MIN);
         require(expires_at >= earliest, "it has expired")?;
         let latest =

@@ -1,6 +1,6 @@
 //! The keys that a token's signature is checked against.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
@@ -21,7 +21,8 @@ const REFETCH_AT_LEAST: SignedDuration = SignedDuration::from_mins(10);
 pub struct Keys(Source);
 
 enum Source {
-    Secret(DecodingKey),
+    /// And its length.
+    Secret(DecodingKey, usize),
     Pem(Vec<u8>),
     Set(Value),
     Remote(Box<Remote>),
@@ -30,18 +31,17 @@ enum Source {
 struct Remote {
     endpoint: Endpoint,
     /// The last good set, and when it was fetched.
-    set: Mutex<(Value, Option<Timestamp>)>,
+    set: Mutex<(Arc<Value>, Option<Timestamp>)>,
     /// Held during a fetch, so that callers with a known key never wait for one.
     tried_at: tokio::sync::Mutex<Option<Timestamp>>,
 }
 
 impl Keys {
-    /// A shared secret, for `HS256`, `HS384` and `HS512`.
+    /// A shared secret: at least 32 bytes for `HS256`, 48 for `HS384` and 64 for `HS512` (RFC 7518 §3.2).
     pub fn secret(secret: impl AsRef<[u8]>) -> Result<Self, IdentityError> {
-        match secret.as_ref() {
-            [] => Err(IdentityError::new("the secret is empty")),
-            secret => Ok(Self(Source::Secret(DecodingKey::from_secret(secret)))),
-        }
+        let secret = secret.as_ref();
+        let keys = Self(Source::Secret(DecodingKey::from_secret(secret), secret.len()));
+        keys.suit(Algorithm::HS256).map(|()| keys)
     }
 
     /// One public key in PEM.
@@ -67,8 +67,16 @@ impl Keys {
     /// Refuses an algorithm that these keys could never serve.
     pub(super) fn suit(&self, algorithm: Algorithm) -> Result<(), IdentityError> {
         match (&self.0, key_type(algorithm)) {
-            (Source::Secret(_), "oct") => Ok(()),
-            (Source::Secret(_), _) => {
+            (Source::Secret(_, length), "oct") => {
+                let least = match algorithm {
+                    Algorithm::HS256 => 32,
+                    Algorithm::HS384 => 48,
+                    _ => 64,
+                };
+                let why = || format!("{algorithm:?} needs a secret of at least {least} bytes");
+                (*length >= least).then_some(()).ok_or_else(|| IdentityError::new(why()))
+            }
+            (Source::Secret(..), _) => {
                 Err(IdentityError::new(format!("{algorithm:?} needs a public key")))
             }
             (_, "oct") => Err(IdentityError::new(format!("{algorithm:?} needs a secret"))),
@@ -77,45 +85,82 @@ impl Keys {
         }
     }
 
-    pub(super) async fn find(
+    /// Succeeds if the key that the token names has signed it, or any suitable key if it names none.
+    pub(super) async fn check(
         &self,
-        algorithm: Algorithm,
-        kid: Option<&str>,
+        signed: Signed<'_>,
         now: Timestamp,
-    ) -> Result<DecodingKey, IdentityError> {
-        let kid = || kid.ok_or_else(|| IdentityError::new("the token names no `kid`"));
+    ) -> Result<(), IdentityError> {
         match &self.0 {
-            Source::Secret(key) => Ok(key.clone()),
-            Source::Pem(pem) => from_pem(pem, algorithm),
-            Source::Set(set) => from_set(set, kid()?, algorithm),
-            Source::Remote(remote) => remote.find(kid()?, algorithm, now).await,
+            Source::Secret(key, _) => signed.check(key),
+            Source::Pem(pem) => signed.check(&from_pem(pem, signed.algorithm)?),
+            Source::Set(set) => signed.check_in(set),
+            Source::Remote(remote) => remote.check(signed, now).await,
+        }
+    }
+}
+
+/// The parts of a token that its signature is judged by.
+#[derive(Clone, Copy)]
+pub(super) struct Signed<'a> {
+    pub algorithm: Algorithm,
+    pub kid: Option<&'a str>,
+    pub text: &'a str,
+    pub signature: &'a str,
+}
+
+impl Signed<'_> {
+    fn check(self, key: &DecodingKey) -> Result<(), IdentityError> {
+        match jsonwebtoken::crypto::verify(
+            self.signature,
+            self.text.as_bytes(),
+            key,
+            self.algorithm,
+        ) {
+            Ok(true) => Ok(()),
+            _ => Err(IdentityError::new("its signature is wrong")),
+        }
+    }
+
+    fn check_in(self, set: &Value) -> Result<(), IdentityError> {
+        let check = |key: &Value| self.check(&from_jwk(key, self.algorithm)?);
+        match named(set, self.kid).collect::<Vec<_>>()[..] {
+            [key] => check(key),
+            // `kid` is optional, in a token and in a key.
+            [] if for_verifying(set).any(|key| {
+                (self.kid.is_none() || key.get("kid").is_none()) && check(key).is_ok()
+            }) =>
+            {
+                Ok(())
+            }
+            [] if self.kid.is_none() => Err(IdentityError::new("no key of the set has signed it")),
+            [] => Err(IdentityError::new("no key has the token's `kid`")),
+            _ => Err(IdentityError::new("two keys have the token's `kid`")),
         }
     }
 }
 
 impl Remote {
-    async fn find(
-        &self,
-        kid: &str,
-        algorithm: Algorithm,
-        now: Timestamp,
-    ) -> Result<DecodingKey, IdentityError> {
+    async fn check(&self, signed: Signed<'_>, now: Timestamp) -> Result<(), IdentityError> {
         let set = || self.set.lock().unwrap_or_else(PoisonError::into_inner);
-        let wanted = {
-            let (keys, fetched_at) = &*set();
-            named(keys, kid).next().is_none() || is_due(*fetched_at, REFETCH_AT_LEAST, now)
-        };
-        if wanted {
-            let mut tried_at = self.tried_at.lock().await;
-            if is_due(*tried_at, REFETCH_AT_MOST, now) {
-                match self.endpoint.fetch(Method::GET, "").await.and_then(key_set) {
-                    Ok(keys) => *set() = (keys, Some(now)),
-                    Err(error) => tracing::warn!("cannot fetch the key set: {error}"),
-                }
-                *tried_at = Some(now);
+        let (keys, fetched_at) = set().clone();
+        if !is_due(fetched_at, REFETCH_AT_LEAST, now) {
+            let checked = signed.check_in(&keys);
+            if checked.is_ok() || named(&keys, signed.kid).next().is_some() {
+                return checked;
             }
         }
-        from_set(&set().0, kid, algorithm)
+        let mut tried_at = self.tried_at.lock().await;
+        if is_due(*tried_at, REFETCH_AT_MOST, now) {
+            match self.endpoint.fetch(Method::GET, String::new()).await.and_then(key_set) {
+                Ok(keys) => *set() = (Arc::new(keys), Some(now)),
+                Err(error) => tracing::warn!("cannot fetch the key set: {error}"),
+            }
+            *tried_at = Some(now);
+        }
+        drop(tried_at);
+        let keys = set().0.clone();
+        signed.check_in(&keys)
     }
 }
 
@@ -127,23 +172,20 @@ fn key_set(document: Value) -> Result<Value, IdentityError> {
     }
 }
 
-/// The keys of that id that are meant for verifying.
-fn named<'a>(set: &'a Value, kid: &'a str) -> impl Iterator<Item = &'a Value> {
-    set["keys"].as_array().into_iter().flatten().filter(move |key| {
-        key["kid"] == kid
-            && key.get("use").is_none_or(|purpose| purpose == "sig")
+fn for_verifying(set: &Value) -> impl Iterator<Item = &Value> {
+    set["keys"].as_array().into_iter().flatten().filter(|key| {
+        key.get("use").is_none_or(|purpose| purpose == "sig")
             && key
                 .get("key_ops")
                 .is_none_or(|ops| ops.as_array().is_some_and(|ops| ops.contains(&"verify".into())))
     })
 }
 
-fn from_set(set: &Value, kid: &str, algorithm: Algorithm) -> Result<DecodingKey, IdentityError> {
-    let key = match named(set, kid).collect::<Vec<_>>()[..] {
-        [key] => key,
-        [] => return Err(IdentityError::new("no key has the token's `kid`")),
-        _ => return Err(IdentityError::new("two keys have the token's `kid`")),
-    };
+fn named<'a>(set: &'a Value, kid: Option<&'a str>) -> impl Iterator<Item = &'a Value> {
+    for_verifying(set).filter(move |key| kid.is_some_and(|kid| key["kid"] == kid))
+}
+
+fn from_jwk(key: &Value, algorithm: Algorithm) -> Result<DecodingKey, IdentityError> {
     let agrees = key
         .get("alg")
         .is_none_or(|alg| alg.as_str().and_then(|alg| alg.parse().ok()) == Some(algorithm));

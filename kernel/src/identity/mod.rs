@@ -1,6 +1,7 @@
 //! Who is calling.
 
 mod endpoint;
+mod events;
 mod jwt;
 mod keys;
 mod revocation;

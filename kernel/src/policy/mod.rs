@@ -2,10 +2,8 @@
 //!
 //! What it does not list is denied. A policy that is missing or invalid is an error, never a default.
 
-mod condition;
 mod entry;
 mod read;
-mod schema;
 mod template;
 mod upstream;
 
@@ -13,9 +11,8 @@ use std::{collections::HashMap, env, fmt, path::Path, sync::Arc};
 
 use serde_json::{Map, Value};
 
-pub use condition::{Condition, DATA_SCOPE, Op, Surprise};
+pub use crate::language::{Condition, DATA_SCOPE, HashForm, Op, Schema, Surprise};
 pub use entry::{Control, Decision, Entry, PolicyReason, Rule, Ruling};
-pub use schema::Schema;
 pub use template::{Part, Template, TemplateError, rendered};
 
 use crate::{
@@ -46,28 +43,6 @@ impl Mode {
         match self {
             Mode::Enforce => "enforce",
             Mode::Observe => "observe",
-        }
-    }
-}
-
-/// Which keys of the authority a policy's hash covers. Older writers hashed fewer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum HashForm {
-    /// No `break_glass`, `tasks` or `budgets`.
-    BeforeBreakGlass,
-    /// No `tasks` or `budgets`.
-    BeforeBudgets,
-    /// Every key.
-    Current,
-}
-
-impl HashForm {
-    /// The form that the writer of a `ctrlrun.receipt/vN` used.
-    pub fn of_receipt(version: u32) -> HashForm {
-        match version {
-            ..=4 => HashForm::BeforeBreakGlass,
-            5 => HashForm::BeforeBudgets,
-            _ => HashForm::Current,
         }
     }
 }

@@ -130,6 +130,11 @@ impl Walk {
         self.report.verified += u64::from(self.report.breaks.len() == breaks);
     }
 
+    /// Takes the breaks found so far out of the report.
+    pub fn take_breaks(&mut self) -> Vec<Break> {
+        std::mem::take(&mut self.report.breaks)
+    }
+
     /// Compares the head with the last row.
     pub fn finish(self, head: Option<Head>) -> ChainReport {
         let mut report = self.report;

@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use crate::store::{Effect, EffectState};
-use crate::{Error, Reason, Refusal};
+use crate::{Reason, Refusal};
 
 /// The answer to a caller that wants a key.
 #[derive(Debug, PartialEq, Eq)]
@@ -76,13 +76,13 @@ impl Holder<'_> {
     }
 
     /// Why this attempt may not write to a record.
-    pub fn lost(&self, effect: Option<&Effect>, now: Timestamp) -> Error {
+    pub fn lost(&self, effect: Option<&Effect>, now: Timestamp) -> Refusal {
         match effect.map(|effect| admit(Some(effect), now)) {
-            Some(Admission::Refuse(reason)) => refusal(reason, self.key).into(),
-            _ => Error::InvalidArgument(format!(
-                "attempt {} no longer holds the effect {:?}",
-                self.attempt, self.key
-            )),
+            Some(Admission::Refuse(reason)) => refusal(reason, self.key),
+            _ => Refusal::new(
+                Reason::KeyLost,
+                format!("attempt {} no longer holds the effect {:?}", self.attempt, self.key),
+            ),
         }
     }
 }

@@ -9,7 +9,7 @@ mod open;
 mod postgres;
 mod rows;
 pub(crate) mod sql;
-mod sqlite;
+pub(crate) mod sqlite;
 pub mod suite;
 
 use std::ops::ControlFlow;
@@ -17,7 +17,7 @@ use std::ops::ControlFlow;
 use jiff::Timestamp;
 
 pub use crate::authority::Delegation;
-use crate::{Event, Receipt};
+use crate::{Event, Outcome, Receipt};
 pub use open::{Access, Durability, Options, open};
 pub use rows::{
     Approval, ApprovalStatus, Approver, Continuation, Effect, EffectState, Head, LedgerRow,
@@ -29,7 +29,7 @@ pub trait Store: Send + Sync {
     /// Runs one transaction.
     ///
     /// 1. Take whatever lock keeps two transactions from charging a grant in `wanted.tallies` at
-    ///    once, then load a [`Snapshot`].
+    ///    once, and the one that [`Rules::revokes`] describes. Then load a [`Snapshot`].
     /// 2. Call [`Rules::judge`], once.
     /// 3. Write the changes. If there are receipts, lock the chain's head and pass them through
     ///    [`Rules::seal`].
@@ -68,6 +68,13 @@ pub trait Rules {
 
     /// Links receipts into the chain. Store the rows, and the head as this leaves it.
     fn seal(&mut self, head: &mut Head, receipts: Vec<Receipt>) -> Vec<ReceiptRow>;
+
+    /// Whether the transaction may revoke a delegation. If so, it must not overlap another that
+    /// loads delegations, or a call could be admitted at a time after its `revoked_at`. A store
+    /// that runs one transaction at a time need not ask.
+    fn revokes(&self) -> bool {
+        false
+    }
 }
 
 /// The rows that some requests name. Each list is sorted and has no repeats.
@@ -271,13 +278,26 @@ pub enum StoreError {
     /// The URL names no store that can be opened in the way asked for.
     #[error("cannot open the store: {0}")]
     Open(String),
+    /// The executor ran, and its outcome could not be stored. The gate keeps trying for as long as
+    /// the process lives. A backend never returns this.
+    #[error("the executor ran, and its outcome ({outcome}) is not stored yet: {cause}")]
+    #[non_exhaustive]
+    OutcomeNotStored {
+        /// How the executor ended.
+        outcome: Outcome,
+        /// What the store said.
+        cause: Box<StoreError>,
+    },
 }
 
 impl StoreError {
     fn cause(&self) -> &str {
         use StoreError::{Conflict, Open, Rejected, Unavailable, UnknownCommit};
-        let (Conflict(why) | Open(why) | Rejected(why) | Unavailable(why) | UnknownCommit(why)) =
-            self;
-        why
+        match self {
+            Conflict(why) | Open(why) | Rejected(why) | Unavailable(why) | UnknownCommit(why) => {
+                why
+            }
+            Self::OutcomeNotStored { cause, .. } => cause.cause(),
+        }
     }
 }

@@ -27,8 +27,8 @@ pub enum Access {
     Create,
     /// It must exist. An older SQLite store is migrated, and an older Postgres store is refused.
     Existing,
-    /// It must exist, and nothing is written. An older SQLite store is read as it is, and an
-    /// older Postgres store is refused.
+    /// It must exist, and nothing is written, in it or beside it. An older SQLite store is read as
+    /// it is, and an older Postgres store is refused.
     ReadOnly,
 }
 
@@ -76,6 +76,10 @@ impl Options {
             }
             #[cfg(not(feature = "postgres"))]
             Some(("postgres" | "postgresql", _)) => refuse("the `postgres` feature is off"),
+            #[cfg(feature = "postgres")]
+            _ if ctrlrun_postgres::is_keyword_string(url) => {
+                refuse(ctrlrun_postgres::KEYWORD_STRING)
+            }
             // The text is not quoted, since it may hold a password.
             _ => refuse("a store URL starts with `sqlite://`, `postgres://` or `postgresql://`"),
         }

@@ -1,6 +1,7 @@
 //! One batch: load, judge in order of arrival, commit, answer.
 
 use std::collections::HashSet;
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +9,12 @@ use std::time::Duration;
 use super::budgets::Budgets;
 use super::skew::Skew;
 use super::view::{Aftermath, View};
-use super::{Links, Mode, Needs, Request};
+use super::{Duty, Links, Mode, Needs, Request};
 use crate::authority::{Delegation, Delegations};
 use crate::rules::chain;
-use crate::store::{Changes, Head, ReceiptRow, Rules, Snapshot, Store, StoreError, Wanted};
+use crate::store::{
+    Changes, Filter, Head, ReceiptRow, Row, Rules, Snapshot, Store, StoreError, Table, Wanted,
+};
 use crate::{Clock, Event, Receipt, time};
 
 /// How often one request is judged again after a conflict. Each means that a rival got through.
@@ -19,6 +22,20 @@ const MOST_CONFLICTS: u32 = 200;
 
 /// How often a batch is loaded again because a request looked at rows that it had not named.
 const MOST_LOADS: u32 = 16;
+
+/// A request that was not committed, or not for certain. Its caller has not been told.
+pub(super) struct Failure {
+    pub request: Request,
+    pub error: StoreError,
+    /// Whether other requests shared its transaction.
+    pub had_company: bool,
+}
+
+/// A store or a clock that panics fails one batch, and not the writer.
+fn contained(work: impl FnOnce() -> Result<(), StoreError>) -> Result<(), StoreError> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(StoreError::UnknownCommit("it panicked".to_owned())))
+}
 
 /// What the writer keeps from batch to batch.
 pub struct BatchWriter {
@@ -36,33 +53,33 @@ impl BatchWriter {
         Self { store, clock, budgets, delegations, skew: Skew::new(skew_threshold) }
     }
 
-    /// Another batch writer on the same store, if the store can serve two at once.
-    pub fn second(&self) -> Option<Self> {
+    /// Another batch writer on the same store.
+    pub fn another(&self) -> Self {
         let (store, clock, (budgets, delegations)) =
             (self.store.clone(), self.clock.clone(), Default::default());
-        let skew = self.skew.second();
-        store.is_concurrent().then_some(Self { store, clock, budgets, delegations, skew })
+        Self { store, clock, budgets, delegations, skew: self.skew.another() }
     }
 
-    pub(super) fn serve(&mut self, requests: Vec<Request>) {
+    pub fn is_concurrent(&self) -> bool {
+        self.store.is_concurrent()
+    }
+
+    /// Answers the requests that succeed, and returns the others.
+    pub(super) fn serve(&mut self, requests: Vec<Request>) -> Vec<Failure> {
         let (reads, writes) = requests.into_iter().partition(|request| request.mode == Mode::Read);
-        for batch in [reads, writes] as [Vec<Request>; 2] {
-            if !batch.is_empty() {
-                // A store or clock that panics fails its batch, whose callers hear a fault.
-                let _ = catch_unwind(AssertUnwindSafe(|| self.finish(batch)));
-            }
-        }
+        let batches = [reads, writes] as [Vec<Request>; 2];
+        batches.into_iter().filter(|it| !it.is_empty()).flat_map(|it| self.finish(it)).collect()
     }
 
-    /// Gives every request its answer, splitting the batch if one of them spoils it.
-    fn finish(&mut self, mut batch: Vec<Request>) {
+    /// Commits a batch, splitting it if one request spoils it.
+    fn finish(&mut self, mut batch: Vec<Request>) -> Vec<Failure> {
         let mut conflicts = 0;
-        let error = loop {
-            match self.attempt(&mut batch) {
-                Ok(mut links) => {
-                    return batch
-                        .into_iter()
-                        .for_each(|request| request.job.finish(Ok(&mut links)));
+        let (error, links) = loop {
+            let mut links = Links::default();
+            match contained(|| self.attempt(&mut batch, &mut links)) {
+                Ok(()) => {
+                    batch.into_iter().for_each(|request| request.job.finish(&mut links));
+                    return Vec::new();
                 }
                 Err(StoreError::Conflict(_))
                     if conflicts < if batch.len() == 1 { MOST_CONFLICTS } else { 1 } =>
@@ -71,17 +88,44 @@ impl BatchWriter {
                 }
                 Err(StoreError::Conflict(_) | StoreError::Rejected(_)) if batch.len() > 1 => {
                     let later = batch.split_off(batch.len() / 2);
-                    self.finish(batch);
-                    return self.finish(later);
+                    return [batch, later].into_iter().flat_map(|half| self.finish(half)).collect();
                 }
-                Err(error) => break error,
+                Err(error) => break (error, links),
             }
         };
         tracing::warn!("{error}");
-        batch.into_iter().for_each(|request| request.job.finish(Err(error.clone())));
+        let had_company = batch.len() > 1;
+        let failure = |mut request: Request| {
+            if let (StoreError::UnknownCommit(_), Duty::Settle(id)) = (&error, &request.duty)
+                && let Some((seq, _)) = links.0.get(id)
+                && !request.maybe_at.contains(seq)
+            {
+                request.maybe_at.push(*seq);
+            }
+            Failure { request, error: error.clone(), had_company }
+        };
+        batch.into_iter().map(failure).collect()
     }
 
-    fn attempt(&mut self, batch: &mut [Request]) -> Result<Links, StoreError> {
+    /// Whether a commit of unknown fate stored this request's receipt after all.
+    pub(super) fn has_landed(&self, request: &Request) -> Result<bool, StoreError> {
+        let Duty::Settle(id) = &request.duty else { return Ok(false) };
+        let mut is_there = false;
+        for &seq in &request.maybe_at {
+            let filter = Filter { after: Some(seq - 1), ..Filter::default() };
+            let mut look = |row| match row {
+                Row::Receipt(row) if row.seq >= Some(seq) => {
+                    is_there |= row.id == *id;
+                    ControlFlow::Break(())
+                }
+                _ => ControlFlow::Continue(()),
+            };
+            contained(|| self.store.scan(Table::Receipts, &filter, &mut look))?;
+        }
+        Ok(is_there)
+    }
+
+    fn attempt(&mut self, batch: &mut [Request], links: &mut Links) -> Result<(), StoreError> {
         let mode = batch[0].mode;
         let mut needs = Needs::default();
         batch.iter().for_each(|request| needs.add(&request.needs));
@@ -89,6 +133,9 @@ impl BatchWriter {
             self.skew.measure_once(&*self.store, &*self.clock);
         }
         for _ in 0..MOST_LOADS {
+            if !needs.charges.is_empty() {
+                needs.rows.ledger.extend(self.budgets.witness_key());
+            }
             needs.tidy();
             let before = (!needs.charges.is_empty()).then(|| time::to_micros(self.clock.now()));
             needs.rows.tallies =
@@ -97,16 +144,16 @@ impl BatchWriter {
             let mut pass = Pass {
                 writer: self,
                 batch,
-                wanted: &needs.rows,
+                needs: &needs,
                 before,
                 aftermath: Aftermath::default(),
-                links: Links::default(),
+                links,
             };
             match mode {
                 Mode::Read => drop(pass.judge(store.read(&needs.rows)?)),
                 Mode::Write => store.transact(&needs.rows, &mut pass)?,
             }
-            let Pass { aftermath, links, .. } = pass;
+            let aftermath = pass.aftermath;
             if let Some(missing) = &aftermath.missing {
                 needs.add(missing);
                 continue;
@@ -114,12 +161,13 @@ impl BatchWriter {
             if mode == Mode::Write {
                 self.after_commit(aftermath);
             }
-            return Ok(links);
+            return Ok(());
         }
         Err(StoreError::Conflict("the rows that it needs kept changing".to_owned()))
     }
 
     fn after_commit(&mut self, aftermath: Aftermath) {
+        aftermath.last_charge.into_iter().for_each(|row| self.budgets.keep_bounds(row));
         if aftermath.reported_skew {
             self.skew.unreported = None;
         }
@@ -148,26 +196,26 @@ impl BatchWriter {
 struct Pass<'a> {
     writer: &'a mut BatchWriter,
     batch: &'a mut [Request],
-    wanted: &'a Wanted,
+    needs: &'a Needs,
     /// The instant from which the budget windows were measured.
     before: Option<jiff::Timestamp>,
     aftermath: Aftermath,
-    links: Links,
+    links: &'a mut Links,
 }
 
 impl Rules for Pass<'_> {
     fn judge(&mut self, mut snapshot: Snapshot) -> Changes {
-        let writer = &mut *self.writer;
+        let (writer, wanted) = (&mut *self.writer, &self.needs.rows);
         // A clock that steps back must not widen a window past what was summed.
         let now = time::to_micros(writer.clock.now());
         let now = self.before.map_or(now, |before| before.max(now));
-        writer.budgets.load(&snapshot.sums);
-        if !(self.wanted.delegations.is_empty() && self.wanted.delegations_of.is_empty()) {
+        writer.budgets.load(&snapshot.sums, &snapshot.ledger);
+        if !(wanted.delegations.is_empty() && wanted.delegations_of.is_empty()) {
             writer.refresh_delegations(std::mem::take(&mut snapshot.delegations));
         }
         let skew = writer.skew.unreported.clone();
         let mut view =
-            View::new(now, self.wanted, snapshot, &writer.delegations, &mut writer.budgets, skew);
+            View::new(now, wanted, snapshot, &writer.delegations, &mut writer.budgets, skew);
         for request in self.batch.iter_mut() {
             view.mode = request.mode;
             request.job.judge(&mut view);
@@ -185,6 +233,10 @@ impl Rules for Pass<'_> {
         };
         receipts.into_iter().map(seal).collect()
     }
+
+    fn revokes(&self) -> bool {
+        self.needs.revokes
+    }
 }
 
 /// A transaction that writes one event.
@@ -197,64 +249,5 @@ impl Rules for Note {
 
     fn seal(&mut self, _: &mut Head, _: Vec<Receipt>) -> Vec<ReceiptRow> {
         Vec::new()
-    }
-}
-
-impl Needs {
-    fn add(&mut self, other: &Needs) {
-        let Wanted { effects, approvals, continuations, continuation_values, .. } = &other.rows;
-        let Wanted { delegations, delegations_of, ledger, runs, .. } = &other.rows;
-        let theirs = [
-            effects,
-            approvals,
-            continuations,
-            continuation_values,
-            delegations,
-            delegations_of,
-            ledger,
-            runs,
-        ];
-        if !delegations_of.is_empty() {
-            // The tasks narrow the load only if every request that wants delegations allows it.
-            let mine = if self.rows.delegations_of.is_empty() {
-                Some(Vec::new())
-            } else {
-                self.rows.only_tasks.take()
-            };
-            self.rows.only_tasks =
-                mine.zip(other.rows.only_tasks.as_ref()).map(|(mut mine, theirs)| {
-                    mine.extend_from_slice(theirs);
-                    mine
-                });
-        }
-        self.lists()
-            .into_iter()
-            .zip(theirs)
-            .for_each(|(mine, theirs)| mine.extend_from_slice(theirs));
-        self.charges.extend_from_slice(&other.charges);
-        self.is_call |= other.is_call;
-    }
-
-    fn tidy(&mut self) {
-        let tidy = |list: &mut Vec<String>| {
-            list.sort_unstable();
-            list.dedup();
-        };
-        self.lists().into_iter().for_each(tidy);
-        self.rows.only_tasks.iter_mut().for_each(tidy);
-    }
-
-    fn lists(&mut self) -> [&mut Vec<String>; 8] {
-        let rows = &mut self.rows;
-        [
-            &mut rows.effects,
-            &mut rows.approvals,
-            &mut rows.continuations,
-            &mut rows.continuation_values,
-            &mut rows.delegations,
-            &mut rows.delegations_of,
-            &mut rows.ledger,
-            &mut rows.runs,
-        ]
     }
 }

@@ -3,13 +3,17 @@
 //! An exact sum, plus every ledger row written since, is an upper bound on what is spent: releases
 //! and the passing of time only lower the true figure. A request is admitted on that bound, and is
 //! refused only on an exact sum.
+//!
+//! A store that is restored from a backup gives its ids out again, and no bound holds in it. So the
+//! bounds stand only while the last charge that this writer committed is still there: a history that
+//! has that row also has all that was summed before it.
 
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::authority::Charge;
-use crate::store::{Span, Sum, SumQuery};
+use crate::store::{LedgerRow, Span, Sum, SumQuery};
 
 /// Past this many bounds they are all forgotten, which costs each budget one exact sum.
 const MOST_BOUNDS: usize = 20_000;
@@ -47,6 +51,10 @@ pub enum Room {
 #[derive(Default)]
 pub struct Budgets {
     bounds: HashMap<Key, Bound>,
+    /// The last charge committed. Its `id` is one that the stored row's exceeds.
+    witness: Option<LedgerRow>,
+    /// The bounds that the transaction found.
+    found: Vec<(Key, Bound)>,
     /// The budgets of the transaction, in the order of its tallies, and the bound each adds to.
     planned: Vec<(Key, Timestamp, Option<Bound>)>,
     spent: HashMap<Key, Spent>,
@@ -84,10 +92,28 @@ impl Budgets {
         tallies
     }
 
+    /// The effect whose ledger rows must be loaded with the sums.
+    pub fn witness_key(&self) -> Option<String> {
+        self.witness.as_ref().map(|row| row.effect_key.clone())
+    }
+
     /// Starts a transaction with the answers to the planned sums.
-    pub fn load(&mut self, sums: &[Sum]) {
+    pub fn load(&mut self, sums: &[Sum], ledger: &[LedgerRow]) {
         self.spent.clear();
         self.charged.clear();
+        self.found.clear();
+        let is_stored = |ours: &LedgerRow| {
+            ledger.iter().any(|row| {
+                row.id > ours.id
+                    && LedgerRow { id: ours.id, released_at: None, ..row.clone() } == *ours
+            })
+        };
+        if !sums.is_empty() && !self.witness.iter().all(is_stored) {
+            // No budget's room is known now, so the batch is loaded again, with exact sums.
+            self.bounds.clear();
+            self.witness = None;
+            return;
+        }
         for ((key, since, earlier), sum) in self.planned.iter().zip(sums) {
             let (amount, last_id) = (i128::from(sum.amount), sum.last_id);
             let (spent, bound) = match *earlier {
@@ -108,8 +134,15 @@ impl Budgets {
                 }
             };
             self.spent.insert(key.clone(), spent);
-            self.bounds.insert(key.clone(), bound);
+            self.found.push((key.clone(), bound));
         }
+    }
+
+    /// Keeps what the transaction found, now that it has committed this charge.
+    pub fn keep_bounds(&mut self, charge: LedgerRow) {
+        let id = self.found.iter().map(|(_, bound)| bound.last_id).min().unwrap_or(0);
+        self.witness = Some(LedgerRow { id, ..charge });
+        self.bounds.extend(self.found.drain(..));
     }
 
     pub fn room(&mut self, charge: &Charge) -> Room {

@@ -6,12 +6,16 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::thread;
 
 use super::Request;
-use super::batch::BatchWriter;
+use super::batch::{BatchWriter, Failure};
 
 /// Under this, a second transaction costs more than it saves.
 const LARGE: usize = 32;
 
-pub fn serve(first: &mut BatchWriter, second: &mut BatchWriter, requests: Vec<Request>) {
+pub fn serve(
+    first: &mut BatchWriter,
+    second: &mut BatchWriter,
+    requests: Vec<Request>,
+) -> Vec<Failure> {
     if requests.len() < LARGE || !requests.iter().all(writes_one_key) {
         return first.serve(requests);
     }
@@ -21,13 +25,17 @@ pub fn serve(first: &mut BatchWriter, second: &mut BatchWriter, requests: Vec<Re
         request.needs.rows.effects.hash(&mut hasher);
         hasher.finish().is_multiple_of(2)
     });
-    thread::scope(|scope| {
-        let serve_far = || super::as_writer(|| second.serve(std::mem::take(&mut far)));
+    let mut far_failures = Vec::new();
+    let mut failures = thread::scope(|scope| {
+        let serve_far =
+            || super::as_writer(|| far_failures = second.serve(std::mem::take(&mut far)));
         let _ = super::new_thread().spawn_scoped(scope, serve_far);
-        first.serve(near);
+        first.serve(near)
     });
+    failures.append(&mut far_failures);
     // Empty, unless no thread could be started.
-    first.serve(far);
+    failures.extend(first.serve(far));
+    failures
 }
 
 /// Halves that shared an approval or a budget would only wait for each other.

@@ -3,9 +3,11 @@
 //! A request is a pure function of a [`View`], and may be judged more than once. Its caller hears
 //! the last judgement, and only after the commit.
 
+mod backlog;
 mod batch;
 mod budgets;
 mod halves;
+mod needs;
 mod queue;
 mod skew;
 mod view;
@@ -18,9 +20,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::authority::Charge;
-use crate::store::{Store, StoreError, Wanted};
+use crate::store::{Store, StoreError};
 use crate::{Clock, Receipt};
+use backlog::Backlog;
+pub use needs::Needs;
 use queue::Queue;
 pub use view::View;
 
@@ -29,21 +32,6 @@ const CAPACITY: usize = 1024;
 
 /// How long the writer stays awake for the next of the callers that it has just answered.
 const LULL: Duration = Duration::from_micros(100);
-
-/// What a request expects to look at. A wrong guess costs a second load, never a wrong answer.
-#[derive(Clone, Debug, Default)]
-pub struct Needs {
-    pub rows: Wanted,
-    pub charges: Vec<Charge>,
-    /// Whether it starts or resumes an action, before which clock skew is measured.
-    pub is_call: bool,
-}
-
-impl From<Wanted> for Needs {
-    fn from(rows: Wanted) -> Self {
-        Self { rows, ..Self::default() }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -64,13 +52,28 @@ impl Links {
 
 trait Job: Send {
     fn judge(&mut self, view: &mut View<'_>);
-    fn finish(self: Box<Self>, outcome: Result<&mut Links, StoreError>);
+    fn finish(self: Box<Self>, links: &mut Links);
+    /// Gives the caller an error, unless it has had one.
+    fn fail(&mut self, error: &StoreError);
+}
+
+/// What becomes of a request when the store fails.
+pub enum Duty {
+    /// Its caller hears the error.
+    Ask,
+    /// It follows an executor's run, so another request's trouble must not fail it.
+    Report,
+    /// The same, and it is tried until the receipt with this id is stored.
+    Settle(String),
 }
 
 struct Request {
     mode: Mode,
     needs: Needs,
     job: Box<dyn Job>,
+    duty: Duty,
+    /// Where its receipt stands in the chain, if a commit of unknown fate took effect.
+    maybe_at: Vec<i64>,
     _room: Option<OwnedSemaphorePermit>,
 }
 
@@ -78,7 +81,7 @@ struct Closures<J, F, T, U> {
     judge: J,
     finish: F,
     judgement: Option<T>,
-    reply: queue::Sender<Result<U, StoreError>>,
+    reply: Option<queue::Sender<Result<U, StoreError>>>,
 }
 
 impl<J, F, T: Send, U: Send> Job for Closures<J, F, T, U>
@@ -90,12 +93,15 @@ where
         self.judgement = Some((self.judge)(view));
     }
 
-    fn finish(self: Box<Self>, outcome: Result<&mut Links, StoreError>) {
-        let Self { finish, judgement, reply, .. } = *self;
-        match (outcome, judgement) {
-            (Ok(links), Some(judgement)) => reply.send(Ok(finish(judgement, links))),
-            (Ok(_), None) => {}
-            (Err(error), _) => reply.send(Err(error)),
+    fn finish(self: Box<Self>, links: &mut Links) {
+        if let Some((reply, judgement)) = self.reply.zip(self.judgement) {
+            reply.send(Ok((self.finish)(judgement, links)));
+        }
+    }
+
+    fn fail(&mut self, error: &StoreError) {
+        if let Some(reply) = self.reply.take() {
+            reply.send(Err(error.clone()));
         }
     }
 }
@@ -106,8 +112,9 @@ pub struct Inbox(Arc<Queue<Request>>);
 
 impl Inbox {
     /// Queues a write at once, however full the queue is: an outcome must never be turned away.
-    pub fn settle<J, F, T, U>(
+    pub fn report<J, F, T, U>(
         &self,
+        duty: Duty,
         needs: Needs,
         judge: J,
         finish: F,
@@ -118,32 +125,34 @@ impl Inbox {
         T: Send + 'static,
         U: Send + 'static,
     {
-        hear(self.push(Mode::Write, needs, judge, finish, None))
+        hear(self.push(Mode::Write, duty, needs, judge, finish, None))
     }
 
     fn push<T: Send + 'static, U: Send + 'static>(
         &self,
         mode: Mode,
+        duty: Duty,
         needs: Needs,
         judge: impl Fn(&mut View<'_>) -> T + Send + 'static,
         finish: impl FnOnce(T, &mut Links) -> U + Send + 'static,
         room: Option<OwnedSemaphorePermit>,
     ) -> queue::Receiver<Result<U, StoreError>> {
         let (reply, answer) = queue::reply();
-        let job = Box::new(Closures { judge, finish, judgement: None, reply });
-        self.0.push(Request { mode, needs, job, _room: room });
+        let job = Box::new(Closures { judge, finish, judgement: None, reply: Some(reply) });
+        self.0.push(Request { mode, needs, job, duty, maybe_at: Vec::new(), _room: room });
         answer
     }
 }
 
 async fn hear<U>(answer: queue::Receiver<Result<U, StoreError>>) -> Result<U, StoreError> {
-    let silence = || StoreError::UnknownCommit("it panicked, or never asked the rules".to_owned());
+    let silence = || StoreError::UnknownCommit("it never asked the rules".to_owned());
     answer.await.ok_or_else(silence)?
 }
 
-/// Owns the thread. Dropping it waits until the queue is drained.
+/// Owns the thread. Dropping it waits until the queue is drained, and the backlog has had a try.
 pub struct Writer {
     inbox: Inbox,
+    backlog: Arc<Backlog>,
     room: Arc<Semaphore>,
     thread: Option<JoinHandle<()>>,
 }
@@ -157,24 +166,30 @@ impl Writer {
         let queue = Arc::new(Queue::new());
         let inbox = Inbox(queue.clone());
         let mut writer = batch::BatchWriter::new(store, clock, skew_threshold);
-        let mut second = writer.second();
+        let mut second = writer.is_concurrent().then(|| writer.another());
+        let backlog = Arc::new(Backlog::new(writer.another()));
+        let unstored = backlog.clone();
         let serve = move || {
             while let Some(requests) = queue.take() {
                 let answered = requests.len();
-                match &mut second {
+                unstored.take_over(match &mut second {
                     Some(second) => halves::serve(&mut writer, second, requests),
                     None => writer.serve(requests),
-                }
+                });
                 gather(&queue, answered);
             }
         };
         let thread = new_thread().spawn(|| as_writer(serve));
         let thread = thread.map_err(|error| StoreError::Unavailable(error.to_string()))?;
-        Ok(Self { inbox, room: Arc::new(Semaphore::new(CAPACITY)), thread: Some(thread) })
+        Ok(Self { inbox, backlog, room: Arc::new(Semaphore::new(CAPACITY)), thread: Some(thread) })
     }
 
     pub fn inbox(&self) -> &Inbox {
         &self.inbox
+    }
+
+    pub fn unstored_outcomes(&self) -> usize {
+        self.backlog.len()
     }
 
     pub async fn ask<T: Send + 'static>(
@@ -195,7 +210,7 @@ impl Writer {
         finish: impl FnOnce(T, &mut Links) -> U + Send + 'static,
     ) -> Result<U, StoreError> {
         let room = self.room.clone().acquire_owned().await.ok();
-        hear(self.inbox.push(mode, needs, judge, finish, room)).await
+        hear(self.inbox.push(mode, Duty::Ask, needs, judge, finish, room)).await
     }
 }
 
@@ -233,6 +248,7 @@ impl Drop for Writer {
         // Waking a caller can drop the last handle on a thread that the writer waits for.
         if let Some(writer) = self.thread.take().filter(|_| !IS_WRITER.get()) {
             let _ = writer.join();
+            self.backlog.try_now();
         }
     }
 }

@@ -25,8 +25,8 @@ impl Skew {
         Self { threshold_us, measured: false, measured_again_at: None, unreported: None }
     }
 
-    /// One for a second batch writer of the same gate, which leaves the first measurement to this one.
-    pub fn second(&self) -> Self {
+    /// One for another batch writer of the same gate, which leaves the first measurement to this one.
+    pub fn another(&self) -> Self {
         Self { measured: true, unreported: None, ..*self }
     }
 

@@ -18,6 +18,7 @@ use crate::{Event, Receipt};
 pub struct Aftermath {
     /// What was looked at and had not been loaded.
     pub missing: Option<Needs>,
+    pub last_charge: Option<LedgerRow>,
     pub reported_skew: bool,
     /// An action that found a lapsed lease, and the key.
     pub lapsed: Option<(String, String)>,
@@ -105,10 +106,11 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(super) fn close(self) -> (Changes, Aftermath) {
+    pub(super) fn close(mut self) -> (Changes, Aftermath) {
         if self.aftermath.missing.is_some() {
             return (Changes::default(), self.aftermath);
         }
+        self.aftermath.last_charge = self.appended.ledger.last().cloned();
         let release =
             |((effect_key, attempt), released_at)| Release { effect_key, attempt, released_at };
         let changes = Changes {

@@ -38,12 +38,16 @@ pub struct Problem {
     /// `authority_escalation`: where the child is wider.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dimension: Option<String>,
+    /// Whether the request started its executor, if the kernel says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub executor_ran: Option<bool>,
 }
 
 impl Problem {
     pub fn new(kind: Kind, message: impl ToString) -> Self {
         let message = message.to_string();
-        Self { kind, reason: None, message, approval: None, grant_id: None, dimension: None }
+        let (reason, approval, grant_id, dimension, executor_ran) = Default::default();
+        Self { kind, reason, message, approval, grant_id, dimension, executor_ran }
     }
 }
 

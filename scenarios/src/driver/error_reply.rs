@@ -30,6 +30,7 @@ impl From<Error> for ErrorReply {
             _ => Kind::Fault,
         };
         let mut problem = Problem::new(kind, &error);
+        problem.executor_ran = Some(error.executor_ran());
         problem.reason = error.reason().map(|reason| reason.to_string());
         if let Some(Reason::Delegation(refusal)) = error.reason() {
             problem.dimension = refusal.dimension().map(|dimension| dimension.as_str().into());

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::future::{Ready, ready};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufReader, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
@@ -12,6 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::http::Http;
+use super::limits;
 use ctrlrun_harness::internal::lock;
 use ctrlrun_model::internal::protocol::{Failure, Hook, HookCall, Instruction, Open, Request, Who};
 
@@ -72,10 +73,8 @@ impl Hooks {
         stream.write_all(&line)?;
         let mut stream = BufReader::new(stream);
         loop {
-            line.clear();
-            if stream.read_until(b'\n', &mut line)? == 0 {
-                return Err(io::Error::new(io::ErrorKind::ConnectionReset, "the remote hung up"));
-            }
+            let hung_up = || io::Error::new(io::ErrorKind::ConnectionReset, "the remote hung up");
+            let line = limits::read_line(&mut stream)?.ok_or_else(hung_up)?;
             match (serde_json::from_slice(&line)?, nest) {
                 (Instruction::Call(request), Some(nest)) => nest(*request)?,
                 (told, _) => return Ok(told),

@@ -4,6 +4,7 @@ mod error_reply;
 mod hooks;
 mod http;
 mod lanes;
+mod limits;
 mod operations;
 mod records;
 mod reply;
@@ -16,7 +17,7 @@ use std::thread;
 use ctrlrun_harness::internal::lock;
 use ctrlrun_kernel::Clock;
 use ctrlrun_kernel::store::Store;
-use ctrlrun_model::internal::protocol::{Capability, Op, Request};
+use ctrlrun_model::internal::protocol::{Capability, Kind, Op, Problem, Request};
 
 pub(crate) use hooks::principal;
 use lanes::Lanes;
@@ -76,18 +77,21 @@ pub fn serve_concurrently(
 /// Serves `hello` and `open` here, since [`Parts`] cannot leave this thread, and passes on the rest.
 fn read_requests(
     mut setup: Setup,
-    input: impl BufRead,
+    mut input: impl BufRead,
     output: Output,
     mut pass_on: impl FnMut(Request) -> io::Result<()>,
 ) -> io::Result<()> {
-    for line in input.lines() {
-        let line = line?;
-        if line.trim().is_empty() {
+    while let Some(line) = limits::read_line(&mut input)? {
+        if line.trim_ascii().is_empty() {
             continue;
         }
-        let request: Request = serde_json::from_str(&line).map_err(|why| {
-            io::Error::new(io::ErrorKind::InvalidData, format!("not a request: {why}"))
-        })?;
+        let request: Request = match serde_json::from_slice(&line) {
+            Ok(request) => request,
+            Err(why) => {
+                output(&refuse(&line, &why)?)?;
+                continue;
+            }
+        };
         setup.driver.hooks.receive(&request);
         match &request.op {
             Op::Hello { .. } => output(&reply_line(request.id, || Ok(setup.hello())))?,
@@ -96,6 +100,21 @@ fn read_requests(
         }
     }
     Ok(())
+}
+
+/// Answers a request whose values are nested too deep to read. Any other bad line ends the driver.
+fn refuse(line: &[u8], why: &serde_json::Error) -> io::Result<String> {
+    #[derive(serde::Deserialize)]
+    struct Numbered {
+        id: u64,
+    }
+    match serde_json::from_slice(line) {
+        Ok(Numbered { id }) if why.is_syntax() => {
+            let why = format!("the request cannot be read (values nest 127 deep at most): {why}");
+            Ok(reply_line(id, || Err(Problem::new(Kind::InvalidArgument, why).into())))
+        }
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, format!("not a request: {why}"))),
+    }
 }
 
 fn write_line(output: &Mutex<impl Write>, line: &str) -> io::Result<()> {

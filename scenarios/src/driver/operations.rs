@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::hooks::{Hooks, Nest, principal, provider, serving};
 use super::http::{Http, Kept};
+use super::limits::MOST_NESTED_CALLS;
 use super::reply::{Output, Served, reply_line};
 
 /// What every request that is in flight shares.
@@ -32,10 +33,18 @@ pub struct Opened {
 
 impl Driver {
     /// Serves a request on this thread. The replies to calls inside its executor go to `output`.
-    pub fn reply(&self, Request { id, op, .. }: Request, output: Output) -> String {
+    pub fn reply(&self, request: Request, output: Output) -> String {
+        self.reply_at(0, request, output)
+    }
+
+    fn reply_at(&self, depth: usize, Request { id, op, .. }: Request, output: Output) -> String {
+        if depth > MOST_NESTED_CALLS {
+            let why = format!("requests nest {MOST_NESTED_CALLS} deep at most");
+            return reply_line(id, || Err(Problem::new(Kind::InvalidArgument, why).into()));
+        }
         let nest = |inner: Request| {
             self.hooks.receive(&inner);
-            output(&self.reply(inner, output))
+            output(&self.reply_at(depth + 1, inner, output))
         };
         serving(id, || reply_line(id, || self.serve(id, op, &nest)))
     }

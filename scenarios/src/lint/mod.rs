@@ -3,6 +3,7 @@
 //! A warning never changes a decision: the same file must decide the same way in every kernel.
 
 mod grants;
+mod keys;
 mod protection;
 mod rules;
 #[cfg(test)]
@@ -38,11 +39,15 @@ pub enum Lint {
     ExpiredGrant,
     /// An action can run and has no effect key.
     NoEffectKey,
+    /// An action's name looks like a pattern, and matches only itself.
+    PatternName,
+    /// An effect key holds a value that a model makes up anew when it retries.
+    FreshKey,
 }
 
 impl Lint {
     /// Each kind, and its name.
-    pub const ALL: [(Lint, &str); 9] = [
+    pub const ALL: [(Lint, &str); 11] = [
         (Lint::SkippableRule, "skippable-rule"),
         (Lint::NotOperator, "not-operator"),
         (Lint::UnquotedValue, "unquoted-value"),
@@ -52,6 +57,8 @@ impl Lint {
         (Lint::UnusedGrant, "unused-grant"),
         (Lint::ExpiredGrant, "expired-grant"),
         (Lint::NoEffectKey, "no-effect-key"),
+        (Lint::PatternName, "pattern-name"),
+        (Lint::FreshKey, "fresh-key"),
     ];
 }
 

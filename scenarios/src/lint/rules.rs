@@ -1,19 +1,26 @@
-//! Warnings about one entry: its rules, its conditions and its effect key.
+//! Warnings about one entry: its name, its rules and their conditions.
 
 use ctrlrun_kernel::{
     Decision,
     internal::{
-        policy::{CHANGE_ACTION, Condition, Entry, Op, Part, Rule, Surprise, rendered},
+        policy::{CHANGE_ACTION, Condition, Entry, Op, Rule, Surprise},
         yaml::quote,
     },
 };
 
+use super::keys::check_key;
 use super::{Lint, Warnings};
 use crate::solver::{Bypass, bypasses, unreachable_rules};
 
 /// Returns whether the entry lets any call run.
 pub(super) fn check_entry(entry: &Entry, warnings: &mut Warnings) -> bool {
     let name = quote(&entry.name);
+    if entry.name.contains(['*', '?']) {
+        let message =
+            format!("{name} is no pattern here: it matches only a call with that very name");
+        let fix = "list each action by its name; only a grant's `actions` take patterns";
+        warnings.add(Lint::PatternName, entry.at, message, fix);
+    }
     entry.rules.iter().flat_map(|rule| &rule.when).for_each(|it| check_condition(it, warnings));
     bypasses(entry).iter().for_each(|bypass| warn_of_bypass(&name, bypass, warnings));
 
@@ -95,61 +102,4 @@ fn warn_of_bypass(action: &str, bypass: &Bypass, warnings: &mut Warnings) {
         quote(&condition.argument),
     );
     warnings.add(Lint::SkippableRule, condition.at, message, fix);
-}
-
-fn check_key(entry: &Entry, running: &[&Rule], warnings: &mut Warnings) {
-    let name = quote(&entry.name);
-    let Some(effect) = &entry.effect else {
-        let message = format!("{name} can run and has no effect key, so a retry runs it again");
-        let fix = "if it changes anything, add a key that names the change, like `effect: \"refund:{payment_id}\"`";
-        return warnings.add(Lint::NoEffectKey, entry.at, message, fix);
-    };
-    let parts = effect.parts().iter().flat_map(|part| match (part, &entry.resource) {
-        (Part::Placeholder(name), Some(resource)) if name == "resource" => resource.parts(),
-        _ => std::slice::from_ref(part),
-    });
-    if let Some((first, second)) = blurred(&Vec::from_iter(parts), running) {
-        let message = format!(
-            "two different calls of {name} can share an effect key: values are not escaped, so \
-             nothing shows where {} ends and {} starts",
-            quote(first),
-            quote(second),
-        );
-        let fix = "key it on one id, or separate the two and limit all but one to integers or listed values";
-        warnings.add(Lint::AmbiguousKey, entry.effect_at, message, fix);
-    }
-}
-
-/// Two placeholders between which text can move without changing the key.
-///
-/// A key reads back one way if each placeholder but one ends where a separator that it cannot
-/// contain begins: those before that one are read from the left, and the rest from the right.
-fn blurred<'a>(parts: &[&'a Part], running: &[&Rule]) -> Option<(&'a str, &'a str)> {
-    // Each placeholder, and the text after it.
-    let mut holes: Vec<(&str, String)> = Vec::new();
-    for part in parts {
-        match (part, holes.last_mut()) {
-            (Part::Placeholder(name), _) => holes.push((name, String::new())),
-            (Part::Literal(text), Some((_, after))) => after.push_str(text),
-            (Part::Literal(_), None) => {}
-        }
-    }
-    let never_holds = |name: &str, separator: &str| {
-        separator.chars().any(|c| running.iter().all(|rule| rules_out(rule, name, c)))
-    };
-    let left = holes.windows(2).position(|pair| !never_holds(pair[0].0, &pair[0].1))?;
-    let right = holes.windows(2).rposition(|pair| !never_holds(pair[1].0, &pair[0].1))?;
-    let (first, second) = (holes[left].0, holes[right + 1].0);
-    (left <= right && holes.iter().any(|(name, _)| *name != first)).then_some((first, second))
-}
-
-/// Whether the rule matches no value of the argument that has this character.
-fn rules_out(rule: &Rule, argument: &str, c: char) -> bool {
-    rule.when.iter().filter(|it| it.argument == argument).any(|condition| match condition.op {
-        Op::Neq => false,
-        Op::Eq | Op::In => {
-            !condition.operands().iter().filter_map(rendered).any(|it| it.contains(c))
-        }
-        _ => c != '-' && !c.is_ascii_digit(),
-    })
 }

@@ -121,3 +121,26 @@ fn an_action_has_the_guarantees_whose_needs_it_meets() {
     let missing = ctrlrun_reports::GuaranteeId::ALL.into_iter().filter(|id| !all.contains(id));
     assert_eq!(Vec::from_iter(missing), [G13, G17]);
 }
+
+#[test]
+fn an_action_that_is_named_like_a_pattern() {
+    let codes = |name| {
+        let text = format!("schema: ctrlrun.policy/v8\nactions:\n  '{name}': {{decision: deny}}");
+        let found = check(&Policy::from_yaml(&text).unwrap(), "production", jiff::Timestamp::MIN);
+        Vec::from_iter(found.warnings.iter().map(|warning| warning.code))
+    };
+    assert_eq!([codes("pay.*"), codes("**")], [[Lint::PatternName]; 2]);
+    assert_eq!(codes("pay.all"), []);
+}
+
+#[test]
+fn a_key_that_a_retry_changes() {
+    let keyed = |effect| format!("decision: allow, effect: 'pay:{{{effect}}}'");
+    for argument in ["idempotency_key", "stripeIdempotencyKey", "request_id", "nonce"] {
+        warns(&keyed(argument), "", &[(Lint::FreshKey, argument)]);
+    }
+    warns(&format!("resource: '{{uuid}}', {}", keyed("resource")), "", &[(Lint::FreshKey, "uuid")]);
+    for argument in ["payment_id", "pull_request_id", "order_uuid"] {
+        warns(&keyed(argument), "", &[]);
+    }
+}

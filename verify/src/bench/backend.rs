@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::{fmt, fs, io};
 
 use ctrlrun_harness::internal::{Cleanup, ScratchFolder, Server};
+use ctrlrun_postgres::{KEYWORD_STRING, is_keyword_string};
 
 use crate::failure::Failure;
 
@@ -31,6 +32,7 @@ impl Backend {
             Some(("postgres" | "postgresql", _)) => Ok(Backend::Postgres(Arc::new(
                 Server::reach(url, interrupted).map_err(Failure::usage)?,
             ))),
+            _ if is_keyword_string(url) => Err(Failure::usage(KEYWORD_STRING)),
             _ => Err(Failure::usage(
                 "--store-url is `sqlite`, `sqlite://` and a folder that exists, or a postgresql:// URL",
             )),
@@ -63,9 +65,7 @@ impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Backend::Sqlite(folder) => write!(f, "sqlite in {}", folder.display()),
-            Backend::Postgres(server) => {
-                write!(f, "postgres at {}:{}", server.options.get_host(), server.options.get_port())
-            }
+            Backend::Postgres(server) => write!(f, "postgres at {}", server.address.place()),
         }
     }
 }

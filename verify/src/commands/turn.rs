@@ -37,6 +37,9 @@ pub enum Command {
         /// The folder of the ledgers
         #[arg(long, value_name = "DIR", env = "CTRLRUN_TURN_DIR")]
         dir: Option<PathBuf>,
+        /// Block if the folder does not exist, so that a misspelt one cannot turn the hook off
+        #[arg(long)]
+        require_dir: bool,
     },
     /// Show how many turns a run has taken
     Status {
@@ -67,7 +70,7 @@ impl Run {
 pub fn run(command: Command) -> Outcome {
     match command {
         Command::Allow { run, budget } => allow(&run, budget),
-        Command::Hook { run, dir } => hook(run, dir),
+        Command::Hook { run, dir, require_dir } => hook(run, dir, require_dir),
         Command::Status { run, json } => status(&run, json),
     }
 }
@@ -86,12 +89,12 @@ fn allow(run: &Run, budget: u64) -> Outcome {
 }
 
 /// Only exit 2 blocks, so every error, panic and delay must end there.
-fn hook(run: Option<String>, dir: Option<PathBuf>) -> Outcome {
+fn hook(run: Option<String>, dir: Option<PathBuf>, require_dir: bool) -> Outcome {
     let blocked =
         |why: String| Failure::usage(format!("blocked: {why}. Call no more tools, and stop."));
     let (sender, verdict) = mpsc::channel();
     let judge = move || {
-        let _ = sender.send(judge(run, dir));
+        let _ = sender.send(judge(run, dir, require_dir));
         // The input is the model's to shape, so nothing in it is believed.
         if !io::stdin().is_terminal() {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -106,9 +109,12 @@ fn hook(run: Option<String>, dir: Option<PathBuf>) -> Outcome {
         .map_err(blocked)
 }
 
-fn judge(run: Option<String>, dir: Option<PathBuf>) -> Result<(), String> {
+fn judge(run: Option<String>, dir: Option<PathBuf>, require_dir: bool) -> Result<(), String> {
     let Some(run) = run.filter(|run| !run.is_empty()) else { return Ok(()) };
     let dir = dir.ok_or("a run is named but no folder: give --dir or CTRLRUN_TURN_DIR")?;
+    if require_dir && !dir.is_dir() {
+        return Err(format!("there is no folder {}, which --require-dir demands", dir.display()));
+    }
     let status = TurnGate::new(dir, run)
         .and_then(|gate| gate.status())
         .map_err(|error| error.to_string())?;

@@ -218,6 +218,9 @@ impl Args {
         options.postgres = self.store_url.clone().filter(|url| url != "sqlite");
         let is_postgres =
             |url: &String| matches!(url.split_once("://"), Some(("postgres" | "postgresql", _)));
+        if options.postgres.as_deref().is_some_and(ctrlrun_postgres::is_keyword_string) {
+            return Err(Failure::usage(ctrlrun_postgres::KEYWORD_STRING));
+        }
         if !options.postgres.iter().all(is_postgres) {
             return Err(Failure::usage(
                 "--store-url takes `sqlite` or a postgres:// URL; verify makes its own scratch \

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use url::Url;
-
 use super::throwaway::Throwaway;
 use crate::cleanup::{Cleanup, Leftover};
 use crate::error::{Error, Result};
@@ -56,7 +54,7 @@ impl Host {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.server.redact(text)
+        self.server.address.redact(text)
     }
 }
 
@@ -69,13 +67,9 @@ pub struct Database {
 
 impl Database {
     pub fn way(&self, tap: Arc<Tap>) -> Result<(Proxy, String)> {
-        let proxy = Proxy::start(Endpoint::new(&self.server.options)?, tap)?;
-        let mut url = Url::parse(&self.server.url("", Some(proxy.port))).map_err(Error::failed)?;
-        url.set_path(&self.name);
-        url.set_query(Some("sslmode=disable"));
-        // SQLAlchemy knows only this spelling.
-        let _ = url.set_scheme("postgresql");
-        Ok((proxy, url.into()))
+        let proxy = Proxy::start(Endpoint(self.server.address.clone()), tap)?;
+        let url = self.server.address.url_through(proxy.port, &self.name);
+        Ok((proxy, url))
     }
 
     pub fn has_waiter(&mut self) -> Result<bool> {

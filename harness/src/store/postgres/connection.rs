@@ -1,66 +1,32 @@
 //! A blocking connection of the grader's own, on which every wait has a deadline.
 
-use std::io;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-use sqlx::postgres::{PgConnectOptions, PgConnection};
-use sqlx::{AssertSqlSafe, ConnectOptions, Row};
-use tokio::runtime::Runtime;
-
-use crate::dispatcher::SLOW_POLL;
+use ctrlrun_postgres::{Address, Error, Patience, Purpose};
 
 /// Longer than the grader's own lock timeout, whose error says more.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct Connection {
-    /// None once a query was abandoned, since its answer may still come. Declared first, so that it
-    /// is dropped while its runtime lives.
-    connection: Option<PgConnection>,
-    runtime: Runtime,
-    interrupted: Arc<AtomicBool>,
-}
+pub struct Connection(pub(super) ctrlrun_postgres::Connection);
 
 impl Connection {
     pub fn open(
-        options: &PgConnectOptions,
+        address: &Address,
         timeout: Duration,
         interrupted: Arc<AtomicBool>,
-    ) -> sqlx::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let connection = runtime.block_on(within(timeout, &interrupted, options.connect()))??;
-        Ok(Self { connection: Some(connection), runtime, interrupted })
+    ) -> Result<Self, Error> {
+        let patience = Patience::of(timeout).or_until(interrupted);
+        let mut session = ctrlrun_postgres::Connection::open(address, Purpose::Writing, &patience)?;
+        session.wait_at_most(QUERY_TIMEOUT);
+        Ok(Self(session))
     }
 
     /// Runs statements, and gives the first column of the rows that they return.
-    pub fn texts(&mut self, statements: &str) -> sqlx::Result<Vec<String>> {
-        let abandoned = || io::Error::other("it left an earlier query unanswered");
-        let mut connection = self.connection.take().ok_or_else(abandoned)?;
-        let query = sqlx::raw_sql(AssertSqlSafe(statements.to_owned())).fetch_all(&mut connection);
-        let rows = self.runtime.block_on(within(QUERY_TIMEOUT, &self.interrupted, query))?;
-        self.connection = Some(connection);
-        rows?.iter().map(|row| row.try_get_unchecked(0)).collect()
-    }
-}
-
-async fn within<T>(
-    timeout: Duration,
-    interrupted: &AtomicBool,
-    work: impl Future<Output = T>,
-) -> io::Result<T> {
-    let (began, mut work) = (Instant::now(), pin!(work));
-    loop {
-        if let Ok(done) = tokio::time::timeout(SLOW_POLL, &mut work).await {
-            return Ok(done);
-        }
-        if interrupted.load(Ordering::Relaxed) {
-            return Err(io::ErrorKind::Interrupted.into());
-        }
-        if began.elapsed() > timeout {
-            let silence = format!("no answer came within {} s", timeout.as_secs());
-            return Err(io::Error::new(io::ErrorKind::TimedOut, silence));
-        }
+    pub fn texts(&mut self, statements: &str) -> Result<Vec<String>, Error> {
+        let outcomes = self.0.run(statements)?;
+        let rows = outcomes.iter().flat_map(|outcome| &outcome.rows);
+        Ok(rows.map(|row| row.text(0).unwrap_or_default().into()).collect())
     }
 }

@@ -88,7 +88,7 @@ impl Backend for Postgres {
     }
 
     fn redact(&self, text: &str) -> String {
-        self.server.redact(text)
+        self.server.address.redact(text)
     }
 }
 
@@ -153,9 +153,7 @@ impl ScratchStore for Schema {
 
     fn try_edit(&mut self, statements: &str) -> Result<bool> {
         match self.edit_within("20ms", statements) {
-            Err(sqlx::Error::Database(why)) if why.code().as_deref() == Some(LOCK_TIMED_OUT) => {
-                Ok(false)
-            }
+            Err(why) if why.code() == Some(LOCK_TIMED_OUT) => Ok(false),
             edited => Ok(edited.map(|()| true)?),
         }
     }
@@ -215,7 +213,7 @@ impl ScratchStore for Schema {
     }
 
     fn wire(&self, tap: Arc<Tap>) -> Result<Proxied> {
-        let (endpoint, backends) = (Endpoint::new(&self.server.options)?, Arc::default());
+        let (endpoint, backends) = (Endpoint(self.server.address.clone()), Arc::default());
         let proxy = Proxy::start(Listing { endpoint, backends: Arc::clone(&backends) }, tap)?;
         Ok(Proxied { proxy, backends })
     }
@@ -240,7 +238,11 @@ impl ScratchStore for Schema {
 }
 
 impl Schema {
-    fn edit_within(&mut self, lock_timeout: &str, statements: &str) -> sqlx::Result<()> {
+    fn edit_within(
+        &mut self,
+        lock_timeout: &str,
+        statements: &str,
+    ) -> std::result::Result<(), ctrlrun_postgres::Error> {
         // Statements sent together are one transaction. The grader's own need not be durable.
         self.connection.texts(&format!(
             "SET LOCAL search_path = {}; SET LOCAL lock_timeout = '{lock_timeout}';

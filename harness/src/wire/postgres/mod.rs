@@ -8,4 +8,4 @@ mod tests;
 mod upstream;
 
 pub use session::Session;
-pub use upstream::{Endpoint, host_address};
+pub use upstream::Endpoint;

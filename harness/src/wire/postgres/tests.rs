@@ -51,8 +51,8 @@ impl Bench {
         let tap = Arc::new(Tap::new(move |it: &Statement, fault: Option<Fault>| {
             lock(&noted).extend(fault.map(|_| it.text.clone()));
         }));
-        let options = Server::reach(url, &Arc::default()).unwrap().options;
-        let proxy = Proxy::start(Endpoint::new(&options).unwrap(), Arc::clone(&tap)).unwrap();
+        let address = Server::reach(url, &Arc::default()).unwrap().address;
+        let proxy = Proxy::start(Endpoint(address), Arc::clone(&tap)).unwrap();
         let client = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
         client.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut bench = Self { server, schema, tap, struck, client, _proxy: proxy };

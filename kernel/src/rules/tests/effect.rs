@@ -39,7 +39,7 @@ fn a_refusal_says_why() {
     ] {
         assert!(refusal(reason, "k").message.contains(words), "{reason:?}");
     }
-    assert_eq!(HOLDER.lost(Some(&effect(Committed)), at(0)).reason(), Some(Reason::Committed));
+    assert_eq!(HOLDER.lost(Some(&effect(Committed)), at(0)).reason, Reason::Committed);
     assert!(HOLDER.lost(None, at(0)).to_string().contains("attempt 2 no longer holds"));
 }
 

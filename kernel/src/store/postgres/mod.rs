@@ -1,6 +1,8 @@
 //! The Postgres store. Any number of hosts can share one schema.
 
 mod connection;
+mod fate;
+mod pool;
 mod text;
 mod transaction;
 
@@ -8,24 +10,21 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ctrlrun_postgres::{Address, Outcome, Purpose};
 use jiff::Timestamp;
-use url::Url;
 
-use super::sql::schema::{self, Found};
+use super::sql::migration::{self, Found};
 use super::sql::{Columns, Dialect, queries};
 use super::{
     Access, Durability, Filter, Options, Row, Rules, Snapshot, Store, StoreError, Table, Wanted,
 };
-pub use connection::Pools;
-use connection::{Connection, Pool};
+use connection::Connection;
+use pool::Pool;
+pub use pool::Pools;
 use text::Script;
 
 /// The lock that the Python package migrates under.
 const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(74029437441358)";
-
-/// The URL parameters that reach the server. Any other is left out, and never logged with its value.
-const PARAMETERS: &str = "sslmode sslrootcert sslcert sslkey host hostaddr port dbname user password \
-                          application_name options";
 
 pub struct Postgres {
     pool: Arc<Pool>,
@@ -38,12 +37,15 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn open(url: &str, options: &Options) -> Result<Self, StoreError> {
-        let (url, schema) = split_schema(url).map_err(StoreError::Open)?;
-        let (pool, prefix) = (options.pools.get(url)?, format!("\"{schema}\"."));
+        let address = Address::parse(url).map_err(|why| StoreError::Open(why.to_string()))?;
+        let schema = address.schema().to_owned();
+        let purpose =
+            if options.access == Access::ReadOnly { Purpose::Reading } else { Purpose::Writing };
+        let (pool, prefix) = (options.pools.get(address, purpose), format!("\"{schema}\"."));
         let store =
             Self { pool, schema, prefix, durability: options.durability, access: options.access };
         let place = || format!("{}, schema {}", store.pool.place(), store.schema);
-        store.prepare().map_err(|cause| schema::cannot_open(place(), cause))?;
+        store.prepare().map_err(|cause| migration::cannot_open(place(), cause))?;
         Ok(store)
     }
 
@@ -51,9 +53,9 @@ impl Postgres {
         let begin = "BEGIN ISOLATION LEVEL READ COMMITTED";
         let (mut connection, _) = self.pool.begin(begin, false)?;
         // Building an index on a large store takes as long as it takes.
-        connection.timeout = Duration::from_secs(24 * 60 * 60);
+        connection.wait_at_most(Duration::from_secs(24 * 60 * 60));
         let result = self.migrate(&mut connection);
-        connection.timeout = Connection::TIMEOUT;
+        connection.wait_at_most(Connection::TIMEOUT);
         match result {
             Ok(true) => self.pool.put_back(connection),
             _ => self.pool.roll_back(connection),
@@ -76,7 +78,7 @@ impl Postgres {
                 "it has an older format; open it with a gate to migrate it".to_owned(),
             ));
         }
-        connection.run(MIGRATION_LOCK.to_owned())?;
+        connection.run(MIGRATION_LOCK)?;
         let found = self.survey(connection)?;
         found.check(self.access).map_err(StoreError::Open)?;
         let mut script = Script::new(&self.prefix);
@@ -86,7 +88,7 @@ impl Postgres {
             script.add(&statement, &[]);
         }
         script.add("COMMIT", &[]);
-        match connection.run(script.take()?) {
+        match connection.run(&script.take()?) {
             // Only a table's owner may index it, and the store works without our indexes.
             Err(error) if found.is_current() => {
                 tracing::warn!("indexes were not added: {error}");
@@ -114,13 +116,12 @@ impl Postgres {
             "SELECT (SELECT relname FROM pg_class WHERE oid = indexrelid) FROM pg_index WHERE indrelid = ANY({tables})"
         );
         script.add(&indexes, &schema);
-        let outcomes = connection.run(script.take()?)?;
+        let outcomes = connection.run(&script.take()?)?;
         if outcomes[0].rows.is_empty() {
             return Err(StoreError::Open("the schema does not exist; create it first".to_owned()));
         }
         let text = |row: &dyn Columns, column| row.get(column).unwrap_or_default().into_owned();
-        let firsts =
-            |outcome: &connection::Outcome| outcome.rows.iter().map(|row| text(row, 0)).collect();
+        let firsts = |outcome: &Outcome| outcome.rows.iter().map(|row| text(row, 0)).collect();
         let mut found = Found {
             tables: firsts(&outcomes[1]),
             indexes: firsts(&outcomes[2]),
@@ -128,7 +129,7 @@ impl Postgres {
         };
         if found.has_table("schema_version") {
             script.add("SELECT migration_id FROM @schema_version ORDER BY 1", &[]);
-            found.migrations = firsts(&connection.run(script.take()?)?[0]);
+            found.migrations = firsts(&connection.run(&script.take()?)?[0]);
         }
         if !found.is_current() && !found.tables.is_empty() {
             let columns = format!(
@@ -136,7 +137,7 @@ impl Postgres {
                  WHERE attrelid = ANY({tables}) AND attnum > 0"
             );
             script.add(&columns, &schema);
-            let outcomes = connection.run(script.take()?)?;
+            let outcomes = connection.run(&script.take()?)?;
             found.columns =
                 outcomes[0].rows.iter().map(|row| (text(row, 0), text(row, 1))).collect();
         }
@@ -157,7 +158,7 @@ impl Postgres {
             script.add(&declare, &text::literals(&scan.arguments));
             loop {
                 let place = script.add(&format!("FETCH {PAGE} FROM scan{number}"), &[]);
-                let page = connection.run(script.take()?)?.swap_remove(place).rows;
+                let page = connection.run(&script.take()?)?.swap_remove(place).rows;
                 for row in &page {
                     if visit((scan.row)(row)?).is_break() {
                         return Ok(());
@@ -210,36 +211,4 @@ impl Store for Postgres {
         self.pool.put_back(connection);
         Ok(outcomes[0].value(0).and_then(|text| text.parse().ok()))
     }
-}
-
-/// The URL as the server's client understands it, and the schema that it named.
-fn split_schema(text: &str) -> Result<(Url, String), String> {
-    let mut url =
-        Url::parse(text).map_err(|error| format!("the Postgres URL is malformed: {error}"))?;
-    // An unescaped `/`, `?` or `#` in a password pushes the rest of it out of its place.
-    let stray = |part: &str| part.contains('@');
-    if stray(url.path())
-        || url.fragment().is_some()
-        || url.query_pairs().any(|(name, _)| stray(&name))
-    {
-        return Err(
-            "the Postgres URL is malformed: percent-encode `/`, `?`, `#` and `@` in it".to_owned()
-        );
-    }
-    let (mut schema, mut kept) = ("public".to_owned(), Vec::new());
-    for (name, value) in url.query_pairs().into_owned() {
-        if name == "ctrlrun_schema" {
-            schema = value;
-        } else if PARAMETERS.split_whitespace().any(|known| known == name.replace(['-'], "")) {
-            kept.push((name.replace(['-'], ""), value));
-        } else {
-            tracing::warn!("the URL parameter {name:?} is ignored");
-        }
-    }
-    if !(1..64).contains(&schema.len()) || !schema.chars().all(|c| c.is_alphanumeric() || c == '_')
-    {
-        return Err("`ctrlrun_schema` must be 1 to 63 letters, digits and `_`".to_owned());
-    }
-    url.query_pairs_mut().clear().extend_pairs(kept);
-    Ok((url, schema))
 }

@@ -6,9 +6,9 @@
 
 use std::fmt::Write;
 
-use crate::store::StoreError;
 use crate::store::sql::codec::Record;
 use crate::store::sql::{Cell, Dialect, schema::Type};
+use crate::store::{Durability, StoreError};
 
 /// Statements for one round trip.
 pub struct Script<'a> {
@@ -56,6 +56,18 @@ impl<'a> Script<'a> {
             return Err(StoreError::Rejected("a value holds a NUL character".to_owned()));
         }
         Ok(text)
+    }
+}
+
+/// An expression that sets what this transaction's commit waits for.
+pub fn flush(durability: Durability) -> &'static str {
+    match durability {
+        // A setting that waits for more, or for less of a standby, is the owner's choice.
+        Durability::Full => {
+            "set_config('synchronous_commit', \
+             replace(current_setting('synchronous_commit'), 'off', 'on'), true)"
+        }
+        Durability::Normal => "set_config('synchronous_commit', 'off', true)",
     }
 }
 

@@ -1,23 +1,20 @@
 //! One write transaction.
 //!
-//! Only budget anchors and the chain's head are locked in advance. Every other row is written on
-//! condition that it is still the version that was loaded. Tables are written in the Python
+//! Only the delegations, budget anchors and the chain's head are locked in advance. Rows are written on
+//! condition that they are still the version that was loaded. Tables are written in the Python
 //! package's lock order, and rows in the order of their keys, so that no two writers deadlock.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::{Duration, Instant};
 
-use super::Postgres;
-use super::connection::{Connection, Outcome};
+use ctrlrun_postgres::Outcome;
+
+use super::connection::Connection;
 use super::text::{self, Script};
+use super::{Postgres, fate};
 use crate::store::sql::codec::{Record, read};
 use crate::store::sql::queries::{self, Arguments, Load};
 use crate::store::sql::{Cell, Columns, Dialect};
-use crate::store::{Changes, Durability, Head, Release, Rules, Snapshot, StoreError, Wanted};
-
-/// How long to ask after a lost `COMMIT`. It outlasts the idle timeout below, which ends a
-/// transaction whose `COMMIT` never arrived.
-const FATE_PATIENCE: Duration = Duration::from_secs(20);
+use crate::store::{Changes, Head, Release, Rules, Snapshot, StoreError, Wanted};
 
 /// A host that stalls while it holds the chain's head must not stop the others for long. Every
 /// statement finds its rows by an index, which the planner can doubt of a table that grows fast.
@@ -25,9 +22,8 @@ const SETTINGS: &str = "set_config('idle_in_transaction_session_timeout', '10s',
                         set_config('lock_timeout', '30s', true), \
                         set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)";
 
-/// Changes when the server restarts or recovers from a crash.
-const INCARNATION: &str =
-    "concat(pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time())";
+/// With the hash of a schema's name, the advisory lock on its delegations.
+const DELEGATIONS_LOCK: i32 = 0x6374_726c;
 
 /// The versions of the loaded rows, by table and key.
 #[derive(Default)]
@@ -87,15 +83,15 @@ pub fn transact(
 ) -> Result<(), StoreError> {
     let mut script = Script::new(&store.prefix);
     script.add("BEGIN ISOLATION LEVEL READ COMMITTED", &[]);
-    let flush = match store.durability {
-        // A setting that also waits for standbys is left as it is.
-        Durability::Full => "replace(current_setting('synchronous_commit'), 'off', 'on')",
-        Durability::Normal => "'off'",
-    };
-    let setup = format!(
-        "SELECT pg_current_xact_id(), {INCARNATION}, {SETTINGS}, set_config('synchronous_commit', {flush}, true)"
-    );
-    let identity = script.add(&setup, &[]);
+    let flush = text::flush(store.durability);
+    let identity = script.add(&format!("SELECT pg_current_xact_id(), {SETTINGS}, {flush}"), &[]);
+    if !(wanted.delegations.is_empty() && wanted.delegations_of.is_empty()) {
+        // Both a revocation and a call read the clock under this lock, so no call is judged at a
+        // time after `revoked_at` and yet on the row from before it. It is every writer's first lock.
+        let kind = if rules.revokes() { "" } else { "_shared" };
+        let lock = format!("SELECT pg_advisory_xact_lock{kind}({DELEGATIONS_LOCK}, hashtext(?1))");
+        script.add(&lock, &[text::quoted(&store.schema)]);
+    }
     let grants: BTreeSet<_> = wanted.tallies.iter().map(|query| &query.grant_id).collect();
     if !grants.is_empty() {
         // Meeting a row locks it even though nothing is updated. The sums are later statements,
@@ -124,51 +120,14 @@ pub fn transact(
         store.pool.roll_back(connection);
         return written.map(drop);
     }
-    match connection.run("COMMIT".to_owned()) {
-        Ok(_) => {
-            store.pool.put_back(connection);
-            Ok(())
-        }
-        Err(_) => {
-            // Closing it ends the transaction, if the server is still waiting for the `COMMIT`.
-            drop(connection);
-            let value = |column| outcomes[identity].value(column).unwrap_or_default();
-            learn_fate(store, &value(0), &value(1))
-        }
-    }
-}
-
-/// Asks whether a transaction committed. Reading its rows back would not tell: they stay
-/// invisible while its commit is still landing.
-fn learn_fate(store: &Postgres, xid: &str, incarnation: &str) -> Result<(), StoreError> {
-    let mut script = Script::new(&store.prefix);
-    // An id that the server has not yet given out was lost in a crash, with its transaction.
-    let question = format!(
-        "SELECT CASE WHEN ?1::xid8 < pg_current_xact_id() THEN pg_xact_status(?1::xid8) \
-         ELSE 'aborted' END, {INCARNATION}"
-    );
-    script.add(&question, &[text::quoted(xid)]);
-    let (sql, started, mut pause) = (script.take()?, Instant::now(), Duration::from_millis(1));
-    let unknown = |why: &str| Err(StoreError::UnknownCommit(format!("transaction {xid} {why}")));
-    while started.elapsed() < FATE_PATIENCE {
-        if let Ok((connection, outcomes)) = store.pool.begin(&sql, false) {
-            store.pool.put_back(connection);
-            match outcomes[0].value(0).as_deref() {
-                Some("aborted") => {
-                    return Err(StoreError::Conflict("its COMMIT did not take effect".to_owned()));
-                }
-                Some("committed") if outcomes[0].value(1).as_deref() == Some(incarnation) => {
-                    return Ok(());
-                }
-                // A crash can lose an id, which the server then gives to another transaction.
-                Some("committed") => return unknown("was cut off by a restart"),
-                _ => {}
-            }
-        }
-        std::thread::sleep(pause);
-        pause = Duration::from_millis(100).min(pause * 2);
-    }
-    unknown("could not be traced in time")
+    let Err(cause) = connection.commit() else {
+        store.pool.put_back(connection);
+        return Ok(());
+    };
+    let incarnation = std::mem::take(&mut connection.incarnation);
+    // Closing it ends the transaction, if the server is still waiting for the `COMMIT`.
+    drop(connection);
+    fate::learn(store, &outcomes[identity].value(0).unwrap_or_default(), &incarnation, cause)
 }
 
 struct Writing<'a> {
@@ -229,7 +188,7 @@ impl Writing<'_> {
     }
 
     fn send(&mut self) -> Result<Vec<Outcome>, StoreError> {
-        let outcomes = self.connection.run(self.script.take()?)?;
+        let outcomes = self.connection.run(&self.script.take()?)?;
         if self.counts.drain(..).any(|(place, count)| outcomes[place].affected != count as u64) {
             return Err(StoreError::Conflict("another transaction changed a row".to_owned()));
         }

@@ -3,6 +3,8 @@
 //! In the text of a statement `@` stands for the schema's prefix and `?1` for a parameter.
 
 pub mod codec;
+mod indexes;
+pub mod migration;
 pub mod queries;
 pub mod schema;
 

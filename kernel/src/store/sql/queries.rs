@@ -3,57 +3,17 @@
 use std::sync::LazyLock;
 
 use super::codec::read;
+use super::indexes::{RETRIED, UNSETTLED, sole_task, subject_agent};
 use super::schema::{
     APPROVALS, CONTINUATIONS, DELEGATIONS, EFFECTS, EVENTS, LEDGER, Layout, RECEIPTS,
 };
 use super::{Cell, Columns, Dialect};
 use crate::store::{Filter, Row, Snapshot, Span, StoreError, Table, Wanted};
 
-/// The effects whose charges may count after their window, or come back.
-pub const UNSETTLED: &str =
-    "state <> 'committed' AND (state <> 'failed' OR resolved_by IS NOT NULL)";
-
-/// The effects to which a late success may have restored a charge from before the window.
-pub const RETRIED: &str = "state = 'ambiguous' AND attempt > 1";
-
 pub const HEAD: &str = "SELECT seq, hash FROM @receipt_chain WHERE id = 1";
 pub const MOVE_HEAD: &str = "UPDATE @receipt_chain SET seq = ?1, hash = ?2 WHERE id = 1";
 pub const RELEASE: &str =
     "UPDATE @budget_ledger SET released_at = ?3 WHERE effect_key = ?1 AND attempt = ?2";
-
-/// The agent that a delegation is for. Rows under `''` are loaded for every agent.
-pub fn subject_agent(dialect: Dialect) -> String {
-    plain_name(dialect, r#""subject":{"agent":""#, "\"")
-}
-
-/// The one task that a delegation serves, or `'*'` if it is revoked and so serves none. Rows under
-/// `''` are loaded for every task.
-pub fn sole_task(dialect: Dialect) -> String {
-    let task = plain_name(dialect, r#","tasks":[""#, "\"]}");
-    format!("CASE WHEN revoked_at IS NULL THEN {task} ELSE '*' END")
-}
-
-/// The string between two marks in `grant_json`, or `''` unless it is certainly one literal name.
-///
-/// It is indexed, so it must not fail on any text: hence no JSON function.
-fn plain_name(dialect: Dialect, before: &str, after: &str) -> String {
-    /// It keeps an entry of two names within what Postgres can index.
-    const MOST_CHARACTERS: usize = 250;
-    let (find, backslash) = match dialect {
-        Dialect::Sqlite => ("instr", "char(92)"),
-        Dialect::Postgres => ("strpos", "chr(92)"),
-    };
-    let length = before.len();
-    let rest =
-        format!("substr(grant_json, {find}(grant_json, '{before}') + {length}, {MOST_CHARACTERS})");
-    let end = format!("{find}({rest}, '\"')");
-    let name = format!("substr({rest}, 1, abs({end} - 1))");
-    format!(
-        "CASE WHEN length(grant_json) - length(replace(grant_json, '{before}', '')) = {length} \
-         AND {end} > 0 AND {end} = {find}({rest}, '{after}') \
-         AND {find}({name}, '*') + {find}({name}, {backslash}) = 0 THEN {name} ELSE '' END"
-    )
-}
 
 /// The statements that fill a [`Snapshot`].
 struct Statements {

@@ -1,8 +1,6 @@
-//! The store format, which is the Python package's, and the migrations that reach it.
+//! The store format, which is the Python package's.
 
 use super::Dialect;
-use crate::store::{Access, Head, StoreError};
-use crate::time;
 
 /// The ids of the migrations that this release knows, in order.
 pub const MIGRATIONS: [&str; 8] = [
@@ -57,7 +55,7 @@ const PRIMARY: &str = "PRIMARY KEY";
 const REQUIRED: &str = "NOT NULL";
 const SINGLE: &str = "PRIMARY KEY CHECK (id = 1)";
 
-const VERSIONS: Layout = Layout {
+pub const VERSIONS: Layout = Layout {
     name: "schema_version",
     columns: &[
         ("migration_id", Text, PRIMARY, 1),
@@ -158,7 +156,7 @@ pub const DELEGATIONS: Layout = Layout {
     ],
 };
 
-const CHAIN: Layout = Layout {
+pub const CHAIN: Layout = Layout {
     name: "receipt_chain",
     columns: &[("id", Int, SINGLE, 2), ("seq", Big, REQUIRED, 2), ("hash", Key, REQUIRED, 2)],
 };
@@ -217,7 +215,7 @@ const HOLDS: Layout = Layout {
     ],
 };
 
-const INDEXES: [&str; 6] = [
+pub const INDEXES: [&str; 6] = [
     "UNIQUE INDEX IF NOT EXISTS continuations_by_value ON @continuations (continuation) \
      WHERE continuation <> ''",
     "INDEX IF NOT EXISTS delegations_by_parent ON @delegations (parent_id)",
@@ -256,104 +254,4 @@ impl Layout {
         let set = set.collect::<Vec<_>>().join(", ");
         format!("ON CONFLICT ({}) DO UPDATE SET {set}", self.columns[0].0)
     }
-}
-
-/// What a database holds.
-#[derive(Debug, Default)]
-pub struct Found {
-    pub tables: Vec<String>,
-    pub indexes: Vec<String>,
-    /// Pairs of table and column. Needed only if the store is not current.
-    pub columns: Vec<(String, String)>,
-    pub migrations: Vec<String>,
-}
-
-impl Found {
-    pub fn has_table(&self, table: &str) -> bool {
-        self.tables.iter().any(|found| found == table)
-    }
-
-    pub fn has_column(&self, table: &str, column: &str) -> bool {
-        self.columns.iter().any(|found| found.0 == table && found.1 == column)
-    }
-
-    pub fn is_current(&self) -> bool {
-        self.migrations == MIGRATIONS
-    }
-
-    /// Refuses a database that is not a store of a format that we know.
-    pub fn check(&self, access: Access) -> Result<(), String> {
-        if let Some(id) = self.migrations.iter().find(|id| !MIGRATIONS.contains(&id.as_str())) {
-            return Err(format!("it has a newer format (migration {id:?}); upgrade ctrlrun"));
-        }
-        if let Some((_, id)) = self.migrations.iter().zip(MIGRATIONS).find(|(had, id)| had != id) {
-            return Err(format!("its history of migrations lacks {id}"));
-        }
-        let is_ours = self.has_table(VERSIONS.name)
-            || EFFECTS.columns[..4].iter().all(|column| self.has_column(EFFECTS.name, column.0));
-        match self.tables.first() {
-            None if access != Access::Create => Err("it holds no store".to_owned()),
-            Some(table) if !is_ours => {
-                Err(format!("it holds no store, but other tables such as {table:?}"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The statements that bring the store to the current format. They only add.
-    pub fn migration(&self, dialect: Dialect) -> Vec<String> {
-        if self.is_current() {
-            return Vec::new();
-        }
-        let applied = self.migrations.len();
-        let define = |(name, kind, constraints, _): &Column| {
-            format!("{name} {} {constraints}", kind.name(dialect))
-        };
-        let mut statements = Vec::new();
-        for Layout { name, columns } in tables(dialect) {
-            if self.has_table(name) {
-                let absent = columns.iter().filter(|column| !self.has_column(name, column.0));
-                let add = |column| format!("ALTER TABLE @{name} ADD COLUMN {}", define(column));
-                statements.extend(absent.map(add));
-            } else if columns[0].3 > applied {
-                let columns: Vec<_> = columns.iter().map(define).collect();
-                statements.push(format!("CREATE TABLE @{name} ({})", columns.join(", ")));
-            }
-        }
-        statements.extend(INDEXES.map(|index| format!("CREATE {index}")));
-        if applied < CHAIN.columns[0].3 {
-            let genesis = Head::genesis().hash;
-            let head = format!("@receipt_chain VALUES (1, 0, '{genesis}') ON CONFLICT DO NOTHING");
-            statements.push(format!("INSERT INTO {head}"));
-        }
-        let (now, version) = (time::column(jiff::Timestamp::now()), env!("CARGO_PKG_VERSION"));
-        statements.extend(MIGRATIONS[applied..].iter().map(|id| {
-            format!(
-                "INSERT INTO @schema_version VALUES ('{id}', '{now}', 'ctrlrun-kernel {version}')"
-            )
-        }));
-        statements
-    }
-
-    /// The statements that add our own indexes. The format allows them, and only speed needs them.
-    pub fn tuning(&self, dialect: Dialect) -> Vec<String> {
-        let (agent, task) =
-            (super::queries::subject_agent(dialect), super::queries::sole_task(dialect));
-        let (open, retried) = (super::queries::UNSETTLED, super::queries::RETRIED);
-        [
-            ("ix_effects_unsettled", format!("@effects (state) WHERE {open}")),
-            ("ix_effects_retried", format!("@effects (attempt) WHERE {retried}")),
-            ("ix_budget_ledger_latest", "@budget_ledger (grant_id, metric, id)".to_owned()),
-            ("ix_delegations_subject", format!("@delegations (({agent}), ({task}))")),
-        ]
-        .into_iter()
-        .filter(|(name, _)| !self.indexes.iter().any(|found| found == name))
-        .map(|(name, on)| format!("CREATE INDEX IF NOT EXISTS {name} ON {on}"))
-        .collect()
-    }
-}
-
-/// An error in opening the store at `place`.
-pub fn cannot_open(place: impl std::fmt::Display, cause: StoreError) -> StoreError {
-    StoreError::Open(format!("{place}: {}", cause.cause()))
 }

@@ -7,6 +7,7 @@ use ctrlrun_audit::AuditError;
 use ctrlrun_audit::internal::Evidence;
 use ctrlrun_kernel::Policy;
 use ctrlrun_kernel::internal::yaml::Source;
+use ctrlrun_postgres::{KEYWORD_STRING, is_keyword_string};
 use ctrlrun_reports::internal::{Input, InputRole};
 
 use crate::commands::operator::default_file;
@@ -27,6 +28,9 @@ pub fn evidence(
         "-" => ("standard input".into(), Ok(Evidence::export(io::stdin(), "standard input"))),
         // Not the URL: one that does not parse may hold its password anywhere.
         url if is_postgres => ("the Postgres store".into(), Evidence::postgres(url)),
+        text if is_keyword_string(text) && !store.exists() => {
+            return Err(Failure::usage(KEYWORD_STRING));
+        }
         name => {
             (name.into(), Evidence::path(name.strip_prefix("sqlite://").map_or(&store, Path::new)))
         }

@@ -26,7 +26,11 @@ pub fn approve(args: Args) -> Outcome {
     let request = operator.records().approval(id)?;
     let request = request.ok_or_else(|| Failure::refused(format!("there is no request {id}")))?;
     let action = permitted(&request).ok_or_else(|| Failure::refused(ALTERED))?;
-    if let Some(why) = approver.as_ref().and_then(|approver| unfit(approver, &request, &action)) {
+    let objection = match &approver {
+        Some(approver) => unfit(approver, &request, &action),
+        None => needs_token(&request),
+    };
+    if let Some(why) = objection {
         return Err(Failure::refused(format!("{why}; nothing was recorded")));
     }
 
@@ -67,6 +71,16 @@ fn unfit(approver: &Verified, request: &Approval, action: &Action) -> Option<Str
     Some(format!("{name} lacks the role {}, which {} demands", lacking.role, lacking.control))
 }
 
+/// A yes with no token holds no role. Under a quorum it is not counted, and so spoils nothing.
+fn needs_token(request: &Approval) -> Option<String> {
+    let waits = request.status == ApprovalStatus::Pending && request.approvals_required <= 1;
+    let needed = request.required_roles.first().filter(|_| waits)?;
+    Some(format!(
+        "{} demands the role {}, which only a token can show: give --token-file",
+        needed.control, needed.role
+    ))
+}
+
 fn record(
     operator: Operator,
     id: &str,
@@ -76,7 +90,7 @@ fn record(
     let (answer, operator) = match approver {
         None => (answer(LOCAL.to_owned()), operator),
         Some(approver) => (
-            answer(format!("cli:{}", approver.name())).verified(approver.principal),
+            answer(approver.recorded_name()).verified(approver.principal),
             operator.roles_claim(approver.roles_claim),
         ),
     };

@@ -2,7 +2,7 @@
 
 use ctrlrun_kernel::Action;
 use ctrlrun_kernel::internal::time::millis;
-use ctrlrun_kernel::store::{Approval, ApprovalStatus, Filter};
+use ctrlrun_kernel::store::{Approval, ApprovalStatus, Approver, Filter};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -73,12 +73,12 @@ fn text(approval: &Approval) -> Vec<String> {
             format!("{} of {}", approval.approvers.len(), approval.approvals_required),
         ));
     }
-    text.extend(
-        approval
-            .approvers
-            .iter()
-            .map(|it| field("answered by", show::who(&it.agent, it.user.as_deref()))),
-    );
+    let answered_by =
+        |it: &Approver| field("answered by", show::who(&it.agent, it.user.as_deref()));
+    text.extend(approval.approvers.iter().map(answered_by));
+    let verdict =
+        if approval.status == ApprovalStatus::Denied { "denied by" } else { "granted by" };
+    text.extend(approval.approver.iter().map(|name| field(verdict, name)));
     text.push(String::new());
     text
 }

@@ -1,10 +1,12 @@
 //! `ctrlrun effects`.
 
 use clap::builder::PossibleValuesParser;
+use ctrlrun_kernel::Records;
 use ctrlrun_kernel::store::{Access, Effect, EffectState, Filter, LedgerRow, Store, Wanted};
 use jiff::Timestamp;
 use serde_json::json;
 
+use super::resolve::{advice, has_lapsed};
 use super::show::{self, Listing};
 use super::store::StoreArgs;
 use crate::failure::{Failure, Outcome};
@@ -17,7 +19,7 @@ const STATES: [&str; 6] = ["new", "reserved", "executing", "committed", "failed"
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the effects in this state
+    /// Only the effects in this state. Those whose lease has lapsed count as ambiguous too
     #[arg(long, value_parser = PossibleValuesParser::new(STATES))]
     state: Option<String>,
     /// Print a JSON object a line
@@ -28,38 +30,41 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    // A scan keeps its connection busy, so the charges come through a second.
-    let (records, ledger) = (args.store.records()?, args.store.open(Access::ReadOnly)?);
+    let (store, now) = (args.store.open(Access::ReadOnly)?, Timestamp::now());
     let mut listing = Listing::new(args.json);
+    let mut list = |effects: &[Effect]| list(effects, &*store, &args.store, now, &mut listing);
     let mut batch = Vec::new();
-    records.each(&Filter::default(), |effect: Effect| {
-        if args.state.as_ref().is_none_or(|state| state == effect.state.as_str()) {
+    Records::new(store.clone()).each(&Filter::default(), |effect: Effect| {
+        let is_in = |state: &String| {
+            state == effect.state.as_str() || state == "ambiguous" && has_lapsed(&effect, now)
+        };
+        if args.state.as_ref().is_none_or(is_in) {
             batch.push(effect);
         }
-        if batch.len() == BATCH {
-            list(&std::mem::take(&mut batch), &*ledger, &mut listing)
-        } else {
-            Ok(())
-        }
+        if batch.len() == BATCH { list(&std::mem::take(&mut batch)) } else { Ok(()) }
     })?;
-    list(&batch, &*ledger, &mut listing)?;
+    list(&batch)?;
     listing.finish(
         &args.state.map_or("no effects yet".to_owned(), |state| format!("no effects are {state}")),
     )
 }
 
-fn list(effects: &[Effect], store: &dyn Store, listing: &mut Listing) -> Result<(), Failure> {
+fn list(
+    effects: &[Effect],
+    store: &dyn Store,
+    named: &StoreArgs,
+    now: Timestamp,
+    listing: &mut Listing,
+) -> Result<(), Failure> {
     let mut keys: Vec<_> = effects.iter().map(|effect| effect.key.clone()).collect();
     keys.sort();
     let ledger = store.read(&Wanted { ledger: keys, ..Wanted::default() })?.ledger;
-    let now = Timestamp::now();
     for effect in effects {
         let charges: Vec<_> = ledger
             .iter()
             .filter(|row| row.effect_key == effect.key && row.released_at.is_none())
             .collect();
-        let lapsed = matches!(effect.state, EffectState::Reserved | EffectState::Executing)
-            && !effect.is_held(now);
+        let lapsed = has_lapsed(effect, now);
         let document = || {
             let mut document = show::effect_json(effect);
             let charge = |row: &&LedgerRow| json!({"grant_id": row.grant_id, "metric": row.metric, "amount": row.amount});
@@ -67,7 +72,9 @@ fn list(effects: &[Effect], store: &dyn Store, listing: &mut Listing) -> Result<
             document["charges"] = charges.iter().map(charge).collect();
             document.to_string()
         };
-        listing.row(document, || vec![line(effect, lapsed, &charges)])?;
+        listing.row(document, || {
+            [vec![line(effect, lapsed, &charges)], advice(effect, named, now)].concat()
+        })?;
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 
 mod answer;
 mod approvals;
+mod chain;
 mod delegate;
 mod effects;
 mod init;

@@ -2,13 +2,11 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
-use std::process::ExitCode;
 
-use ctrlrun_kernel::Records;
 use ctrlrun_kernel::store::{Filter, ReceiptRow};
 use serde_json::{Value, json};
 
-use super::show::{self, Listing, plain};
+use super::show::{Listing, plain};
 use super::store::StoreArgs;
 use crate::failure::{Failure, Outcome};
 
@@ -33,7 +31,7 @@ pub struct Args {
 pub fn run(args: Args) -> Outcome {
     let records = args.store.records()?;
     if args.verify_chain {
-        return verify_chain(&records, args.json);
+        return super::chain::verify(&records, args.json);
     }
     let cites = |row: &ReceiptRow, control: &str| {
         let document = row.document().unwrap_or_default();
@@ -75,28 +73,4 @@ fn list(row: &ReceiptRow, listing: &mut Listing) -> Result<(), Failure> {
     };
     // The stored text is the evidence: writing it again could hide a repeated key.
     listing.row(|| row.json.replace(['\r', '\n'], " "), line)
-}
-
-fn verify_chain(records: &Records, json: bool) -> Outcome {
-    let chain = records.check_chain()?;
-    let breaks = chain.breaks.iter().map(
-        |found| json!({"name": found.kind.as_str(), "seq": found.seq, "detail": found.detail}),
-    );
-    let document = json!({
-        "ok": chain.is_whole(),
-        "verified": chain.verified,
-        "chained": chain.chained,
-        "unchained": chain.unchained,
-        "head_seq": chain.head.as_ref().map(|head| head.seq),
-        "head_hash": chain.head.as_ref().map(|head| &head.hash),
-        "breaks": breaks.collect::<Value>(),
-    });
-    let mut text =
-        vec![format!("chain: {} of {} receipts verified", chain.verified, chain.chained)];
-    text.extend(
-        chain.breaks.iter().map(|found| format!("  {}: {}", found.kind.as_str(), found.detail)),
-    );
-    text.push(format!("the chain is {}", if chain.is_whole() { "intact" } else { "broken" }));
-    show::result(json, &document, &text)?;
-    Ok(if chain.is_whole() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,8 +1,11 @@
 //! `ctrlrun resolve`.
 
+use ctrlrun_kernel::store::{Effect, EffectState};
 use ctrlrun_kernel::{Resolution, block_on};
+use jiff::Timestamp;
 
 use super::store::StoreArgs;
+use super::token::TokenArgs;
 use super::{LOCAL, show};
 use crate::failure::Outcome;
 
@@ -20,6 +23,14 @@ pub struct Args {
     /// The attempt that you looked into, as `ctrlrun effects` lists it. Refuse if the key is at another
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     attempt: Option<u32>,
+    /// Who resolves. Nothing checks the name; --token-file proves one
+    #[arg(long, value_name = "WHO", default_value = LOCAL, conflicts_with = "token_file")]
+    by: String,
+    /// What shows that it did or did not happen, for the record
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    #[command(flatten)]
+    token: TokenArgs,
     #[command(flatten)]
     store: StoreArgs,
 }
@@ -30,10 +41,35 @@ pub fn run(args: Args) -> Outcome {
     } else {
         (Resolution::Failed, "it may be tried again")
     };
+    let by = args.token.verify()?.map_or(args.by, |person| person.recorded_name());
     let (operator, key) = (args.store.operator()?, &args.effect_key);
-    let effect = match args.attempt {
-        Some(attempt) => block_on(operator.resolve_attempt(key, attempt, resolution, LOCAL))?,
-        None => block_on(operator.resolve(key, resolution, LOCAL))?,
+    let effect = match (args.attempt, &args.reason) {
+        (attempt, Some(why)) => {
+            block_on(operator.resolve_because(key, attempt, resolution, &by, why))
+        }
+        (Some(attempt), None) => block_on(operator.resolve_attempt(key, attempt, resolution, &by)),
+        (None, None) => block_on(operator.resolve(key, resolution, &by)),
+    }?;
+    show::say(&[format!("{} resolved {} by {by}; {next}", effect.key, effect.state)])
+}
+
+/// Whether its worker has gone silent: it is ambiguous in all but name.
+pub fn has_lapsed(effect: &Effect, now: Timestamp) -> bool {
+    matches!(effect.state, EffectState::Reserved | EffectState::Executing) && !effect.is_held(now)
+}
+
+/// The commands that resolve this very attempt, if it needs that.
+pub fn advice(effect: &Effect, store: &StoreArgs, now: Timestamp) -> Vec<String> {
+    if effect.state != EffectState::Ambiguous && !has_lapsed(effect, now) {
+        return Vec::new();
+    }
+    let (key, attempt, store) = (show::shell_word(&effect.key), effect.attempt, store.as_option());
+    let command = |outcome| match effect.key.starts_with('-') {
+        true => format!("ctrlrun resolve --attempt {attempt} {outcome}{store} -- {key}"),
+        false => format!("ctrlrun resolve {key} --attempt {attempt} {outcome}{store}"),
     };
-    show::say(&[format!("{} resolved {} by {LOCAL}; {next}", effect.key, effect.state)])
+    vec![
+        show::field("it happened", command("--committed")),
+        show::field("it did not", command("--failed")),
+    ]
 }

@@ -73,6 +73,19 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
+/// A word that a shell reads back as this text, even after `visible` has passed over it.
+pub fn shell_word(text: &str) -> String {
+    if visible(text) == text {
+        // No store holds a NUL.
+        return shlex::try_quote(text).unwrap_or_default().into();
+    }
+    let escaped = |byte: u8| match byte.is_ascii_alphanumeric() {
+        true => char::from(byte).to_string(),
+        false => format!("\\x{byte:02x}"),
+    };
+    format!("$'{}'", text.bytes().map(escaped).collect::<String>())
+}
+
 /// `AGENT` or `AGENT/USER`.
 pub fn who(agent: &str, user: Option<&str>) -> String {
     user.map_or(agent.to_owned(), |user| format!("{agent}/{user}"))

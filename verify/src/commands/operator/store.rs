@@ -36,6 +36,22 @@ impl StoreArgs {
         Ok(Gate::new(super::policy()?, self.open(access)?)?)
     }
 
+    /// What a printed command needs to reach the same store. A Postgres URL is not repeated.
+    pub fn as_option(&self) -> String {
+        let inherited = env::var("CTRLRUN_STORE_URL").ok();
+        match self
+            .store_url
+            .as_ref()
+            .filter(|url| !url.is_empty() && inherited.as_ref() != Some(url))
+        {
+            None => String::new(),
+            Some(url) if url.starts_with("sqlite://") => {
+                format!(" --store-url {}", super::show::shell_word(url))
+            }
+            Some(_) => " --store-url URL".to_owned(),
+        }
+    }
+
     /// Opens the store. Only the default file is ever created: a mistyped URL must not make one.
     pub fn open(&self, access: Access) -> Result<Arc<dyn Store>, Failure> {
         Ok(match self.store_url.as_deref().filter(|url| !url.is_empty()) {

@@ -48,6 +48,10 @@ impl Verified {
     pub fn name(&self) -> String {
         super::show::who(&self.principal.agent, self.principal.user.as_deref())
     }
+
+    pub fn recorded_name(&self) -> String {
+        format!("cli:{}", self.name())
+    }
 }
 
 impl TokenArgs {

@@ -2,19 +2,24 @@
 
 use ctrlrun_kernel::store::{Approval, Filter, ReceiptRow};
 use ctrlrun_kernel::{Event, EventKind, Records};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::View;
 use crate::commands::operator::approvals::permitted;
+use crate::commands::operator::resolve;
 use crate::commands::operator::show::{self, field, plain};
+use crate::commands::operator::store::StoreArgs;
 use crate::failure::Failure;
 
-pub fn view(records: &Records, id: &str) -> Result<View, Failure> {
+pub fn view(records: &Records, id: &str, store: &StoreArgs) -> Result<View, Failure> {
     let of_action = Filter { action_id: Some(id.to_owned()), ..Filter::default() };
     let events: Vec<Event> = records.all(&of_action)?;
     let receipts: Vec<ReceiptRow> = records.all(&of_action)?;
     if events.is_empty() && receipts.is_empty() {
-        return Err(Failure::refused(format!("there is no action {id}")));
+        return Err(Failure::refused(format!(
+            "there is no action {id}, nor a receipt, approval or effect of that name"
+        )));
     }
     let receipt = receipts.iter().find_map(ReceiptRow::document).unwrap_or_default();
 
@@ -48,6 +53,7 @@ pub fn view(records: &Records, id: &str) -> Result<View, Failure> {
     // Another attempt's late success is in no receipt of this action, and a resolver must see it.
     let cause = effect.as_ref().and_then(|it| it.error.as_deref());
     text.extend(cause.filter(|it| receipt["error"] != *it).map(|it| field("because", it)));
+    text.extend(effect.iter().flat_map(|it| resolve::advice(it, store, Timestamp::now())));
     text.push(String::new());
 
     let events: Vec<_> = events.iter().map(show::event_json).collect();

@@ -3,6 +3,7 @@
 mod action;
 mod budget;
 mod hop;
+mod lookup;
 
 use serde_json::Value;
 
@@ -16,8 +17,8 @@ type View = (Value, Vec<String>);
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").required(true))]
 pub struct Args {
-    /// The action whose history to show
-    #[arg(group = "subject")]
+    /// The action whose history to show: its id, its receipt's, its approval's, or its effect key
+    #[arg(value_name = "ID", group = "subject")]
     action_id: Option<String>,
     /// Show what this grant's budgets have spent, and which effects hold them
     #[arg(long, value_name = "ID", group = "subject")]
@@ -37,7 +38,10 @@ pub fn run(args: Args) -> Outcome {
     let (document, text) = match (args.grant, args.hop) {
         (Some(id), _) => budget::view(&records, &super::policy()?, &id)?,
         (_, Some(id)) => hop::view(&records, &super::policy()?, &id)?,
-        _ => action::view(&records, &args.action_id.unwrap_or_default())?,
+        _ => {
+            let id = lookup::action_id(&records, &args.action_id.unwrap_or_default())?;
+            action::view(&records, &id, &args.store)?
+        }
     };
     show::result(args.json, &document, &text)
 }

@@ -1,0 +1,67 @@
+//! What became of a transaction whose `COMMIT` was not plainly acknowledged.
+//!
+//! Reading its rows back would not tell: they stay invisible while its commit is still landing.
+
+use std::time::{Duration, Instant};
+
+use super::Postgres;
+use super::connection::INCARNATION;
+use super::text::{self, Script};
+use crate::store::StoreError;
+
+/// It outlasts the idle timeout, which ends a transaction whose `COMMIT` never arrived.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// `Ok` if it is committed and durable, and `cause` if it was rolled back.
+pub fn learn(
+    store: &Postgres,
+    xid: &str,
+    incarnation: &str,
+    cause: StoreError,
+) -> Result<(), StoreError> {
+    let mut script = Script::new(&store.prefix);
+    // An id that the server has not yet given out was lost in a crash, with its transaction.
+    let question = format!(
+        "SELECT CASE WHEN ?1::xid8 < pg_current_xact_id() THEN pg_xact_status(?1::xid8) \
+         ELSE 'aborted' END, {INCARNATION}, current_setting('synchronous_standby_names')"
+    );
+    script.add(&question, &[text::quoted(xid)]);
+    let (sql, started, mut pause) = (script.take()?, Instant::now(), Duration::from_millis(1));
+    let unknown = |why: &str| {
+        Err(StoreError::UnknownCommit(format!("transaction {xid} {why} ({})", cause.cause())))
+    };
+    while started.elapsed() < PATIENCE {
+        if let Ok((connection, outcomes)) = store.pool.begin(&sql, false) {
+            store.pool.put_back(connection);
+            let [status, now, standbys] =
+                [0, 1, 2].map(|it| outcomes[0].value(it).unwrap_or_default());
+            match &*status {
+                "aborted" => return Err(cause),
+                // A crash can lose an id, which the server then gives to another transaction.
+                "committed" if now != incarnation => return unknown("was cut off by a restart"),
+                "committed" if standbys.is_empty() || is_replicated(store, incarnation) => {
+                    return Ok(());
+                }
+                "committed" => return unknown("has not reached the synchronous standby"),
+                _ => {}
+            }
+        }
+        std::thread::sleep(pause);
+        pause = Duration::from_millis(100).min(pause * 2);
+    }
+    unknown("could not be traced in time")
+}
+
+/// Waits until the standbys have all that the server has committed.
+///
+/// A commit shows on the primary as soon as its wait for them is cut short. The log goes to them
+/// in order, so a later commit that they confirm vouches for it. Locking a row gives that one
+/// something to log.
+fn is_replicated(store: &Postgres, incarnation: &str) -> bool {
+    let (flush, head) = (text::flush(store.durability), &store.prefix);
+    let barrier = format!("SELECT {INCARNATION}, {flush} FROM {head}receipt_chain FOR KEY SHARE");
+    store.pool.begin(&barrier, false).is_ok_and(|(connection, outcomes)| {
+        store.pool.put_back(connection);
+        !outcomes[0].was_warned_of && outcomes[0].value(0).as_deref() == Some(incarnation)
+    })
+}

@@ -1,0 +1,1 @@
+//! The client against real servers, and against what `psql` makes of the same URL.
