@@ -27,6 +27,12 @@ impl Postgres {
         schema: &str,
         decide: impl Fn() -> Fate + Send + Sync + 'static,
     ) -> String {
+        let (server, port) = (self.port(), self.torn_port(decide));
+        self.store_url(schema).replace(&format!(":{server}/"), &format!(":{port}/"))
+    }
+
+    /// The port of such a proxy.
+    pub fn torn_port(&self, decide: impl Fn() -> Fate + Send + Sync + 'static) -> u16 {
         let listener = TcpListener::bind(("127.0.0.1", 0)).expect("a loopback port");
         let (port, server, decide) =
             (listener.local_addr().expect("it is bound").port(), self.port(), Arc::new(decide));
@@ -36,7 +42,7 @@ impl Postgres {
                 thread::spawn(move || relay(client, server, &*decide));
             }
         });
-        self.store_url(schema).replace(&format!(":{server}/"), &format!(":{port}/"))
+        port
     }
 }
 

@@ -24,6 +24,8 @@ const ACCESS: &str = "\
 hostssl   all managed 127.0.0.1/32 scram-sha-256
 hostnossl all managed 127.0.0.1/32 reject
 host      all all     127.0.0.1/32 trust
+host      replication all 127.0.0.1/32 trust
+local     all all     trust
 ";
 
 /// The server that the tests of this process share. Keep to a schema of your own on it.
@@ -50,6 +52,60 @@ impl Postgres {
 
     /// Starts a server for one test alone, such as a test that restarts it.
     pub fn start() -> Option<Self> {
+        let server = Self::launch(Self::initialise)?;
+        server.sql(&format!(
+            "CREATE ROLE managed LOGIN PASSWORD '{}'; GRANT CREATE ON DATABASE postgres TO managed",
+            Self::PASSWORD
+        ));
+        Some(server)
+    }
+
+    /// Starts a standby, for which this server's commits wait from now on.
+    pub fn synchronous_standby(&self) -> Self {
+        let copy = |standby: &Self| {
+            run(unprivileged(&self.binaries.join("pg_basebackup"))
+                .args(["--no-sync", "-R", "-c", "fast", "-d", &self.url(), "-D"])
+                .arg(standby.folder.join("data")));
+        };
+        let standby = Self::launch(copy).expect("Postgres is installed");
+        self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'; SELECT pg_reload_conf()");
+        self.wait_until("EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')");
+        standby
+    }
+
+    /// Makes a standby the primary.
+    pub fn promote(&self) {
+        assert_eq!(self.sql("SELECT pg_promote(true, 120)"), "t", "{}", self.log());
+    }
+
+    /// Crashes the server, and leaves it down.
+    pub fn stop(&self) {
+        assert!(self.control("stop"), "Postgres did not stop:\n{}", self.log());
+    }
+
+    /// Waits until an SQL condition holds.
+    pub fn wait_until(&self, condition: &str) {
+        let holds = (0..6000).any(|_| {
+            std::thread::sleep(Duration::from_millis(10));
+            self.sql(&format!("SELECT {condition}")) == "t"
+        });
+        assert!(holds, "it never came to be that {condition}");
+    }
+
+    /// Restarts the server with this certificate and key, both in PEM.
+    pub fn present(&self, certificate: &str, key: &str) {
+        self.write("data/server.crt", certificate);
+        self.write("data/server.key", key);
+        self.restart();
+    }
+
+    /// The folder of its Unix socket.
+    pub fn socket_folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// `fill` makes the data folder.
+    fn launch(fill: impl FnOnce(&Self)) -> Option<Self> {
         let binaries = find("initdb", "postgresql")?.canonicalize().ok()?.parent()?.to_owned();
         let folder = tempfile::Builder::new().prefix("ctrlrun-pg-").tempdir();
         let folder = folder.expect("a temporary folder").keep();
@@ -65,17 +121,13 @@ impl Postgres {
             .spawn()
             .expect("sh starts");
         let mut server = Self { binaries, folder, port: 0, pooler_port: OnceLock::new(), reaper };
-        server.initialise();
+        fill(&server);
         // Another process can take a port between our look and the server's bind.
         let started = (0..5).any(|_| {
             server.port = free_port();
             server.control("start")
         });
         assert!(started, "Postgres did not start:\n{}", server.log());
-        server.sql(&format!(
-            "CREATE ROLE managed LOGIN PASSWORD '{}'; GRANT CREATE ON DATABASE postgres TO managed",
-            Self::PASSWORD
-        ));
         Some(server)
     }
 
@@ -153,14 +205,17 @@ impl Postgres {
         self.write("data/pg_hba.conf", ACCESS);
         self.write(
             "data/postgresql.auto.conf",
-            "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nssl = on\nfsync = off\n\
+            "listen_addresses = '127.0.0.1'\nssl = on\nfsync = off\n\
              max_connections = 400\npassword_encryption = 'scram-sha-256'\n",
         );
     }
 
     fn control(&self, verb: &str) -> bool {
+        // A socket's path is short, or the server does not start.
+        let sockets = self.folder.to_str().filter(|path| path.len() < 80).unwrap_or_default();
+        let options = format!("-p {} -k '{sockets}'", self.port);
         unprivileged(&self.binaries.join("pg_ctl"))
-            .args([verb, "-w", "-t", "120", "-m", "immediate", "-o", &format!("-p {}", self.port)])
+            .args([verb, "-w", "-t", "120", "-m", "immediate", "-o", &options])
             .args(["-D".as_ref(), self.folder.join("data").as_os_str()])
             .args(["-l".as_ref(), self.folder.join("log").as_os_str()])
             .stdout(Stdio::null())

@@ -2,13 +2,14 @@
 //!
 //! `ctrlrun verify --example --driver 'faulty_driver FAULT'`
 
+use std::io::{self, BufReader, Write};
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use clap::{Parser, ValueEnum};
 use ctrlrun_kernel::store::{
-    ApprovalStatus, Changes, EffectState, Filter, Head, ReceiptRow, Row, Rules, Snapshot, Store,
-    StoreError, Sum, Table, Wanted,
+    ApprovalStatus, Changes, EffectState, Filter, Head, LedgerRow, ReceiptRow, Row, Rules,
+    Snapshot, Store, StoreError, Sum, Table, Wanted,
 };
 use ctrlrun_kernel::{Clock, Receipt};
 use ctrlrun_scenarios::driver::{Parts, serve_concurrently};
@@ -29,6 +30,10 @@ enum Fault {
     MendsHashes,
     LosesThreshold,
     LosesCharges,
+    /// It takes the last charge that it wrote to be there still, and so trusts its running totals.
+    TrustsTotals,
+    /// A resolution applies to whichever attempt the key is at.
+    IgnoresAttempts,
     SlowClock,
     /// These read before their write begins, and then write without looking again.
     StaleEffects,
@@ -40,7 +45,7 @@ enum Fault {
 
 impl Parts for Fault {
     fn store(&self, inner: Arc<dyn Store>) -> Arc<dyn Store> {
-        Arc::new(Faulty { inner, fault: *self })
+        Arc::new(Faulty { inner, fault: *self, charged: Mutex::default() })
     }
 
     fn clock(&self, injected: Arc<dyn Clock>) -> Arc<dyn Clock> {
@@ -63,6 +68,7 @@ impl Clock for Slow {
 struct Faulty {
     inner: Arc<dyn Store>,
     fault: Fault,
+    charged: Mutex<Vec<LedgerRow>>,
 }
 
 impl Fault {
@@ -124,12 +130,20 @@ struct Tampering<'a> {
     early: Snapshot,
     early_head: Option<Head>,
     judged: Option<Changes>,
+    charged: &'a Mutex<Vec<LedgerRow>>,
 }
 
 impl Rules for Tampering<'_> {
-    fn judge(&mut self, stored: Snapshot) -> Changes {
+    fn judge(&mut self, mut stored: Snapshot) -> Changes {
+        let mut charged = self.charged.lock().unwrap();
+        if self.fault == Fault::TrustsTotals && stored.ledger.is_empty() {
+            stored
+                .ledger
+                .extend(charged.last().map(|row| LedgerRow { id: i64::MAX, ..row.clone() }));
+        }
         let judge = || self.rules.judge(self.fault.misread(stored.clone(), &self.early));
         let changes = self.judged.get_or_insert_with(judge).clone();
+        charged.extend_from_slice(&changes.ledger);
         self.fault.miswrite(changes, &stored, &self.early)
     }
 
@@ -159,7 +173,14 @@ impl Store for Faulty {
         }
         let early = self.inner.read(wanted)?;
         let early_head = if self.fault == Fault::StaleHead { self.head()? } else { None };
-        let mut tampering = Tampering { fault: self.fault, rules, early, early_head, judged: None };
+        let mut tampering = Tampering {
+            fault: self.fault,
+            rules,
+            early,
+            early_head,
+            judged: None,
+            charged: &self.charged,
+        };
         let writes_blindly =
             matches!(self.fault, Fault::StaleEffects | Fault::StaleApprovals | Fault::StaleVoices);
         loop {
@@ -200,6 +221,15 @@ struct Args {
     fault: Fault,
 }
 
-fn main() -> std::io::Result<()> {
-    serve_concurrently(&Args::parse().fault, std::io::stdin().lock(), std::io::stdout())
+fn main() -> io::Result<()> {
+    let fault = Args::parse().fault;
+    if fault != Fault::IgnoresAttempts {
+        return serve_concurrently(&fault, io::stdin().lock(), io::stdout());
+    }
+    let (requests, mut relay) = io::pipe()?;
+    std::thread::spawn(move || {
+        let mut lines = io::stdin().lines();
+        lines.try_for_each(|line| writeln!(relay, "{}", line?.replace(r#""attempt":"#, r#""_":"#)))
+    });
+    serve_concurrently(&fault, BufReader::new(requests), io::stdout())
 }

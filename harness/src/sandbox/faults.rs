@@ -4,7 +4,7 @@ use ctrlrun_model::internal::{Event, Worker};
 
 use super::Sandbox;
 use crate::error::Result;
-use crate::store::{ScratchStore, Table, Writes};
+use crate::store::{Format, ScratchStore, Table, Writes};
 
 /// An edit that keeps the store from working, and the statements that undo it.
 pub struct Damage {
@@ -19,6 +19,14 @@ impl Sandbox {
     pub fn edit_store(&mut self, statements: &str, what: String) -> Result {
         self.record(Event::StoreEdited(what));
         self.store.edit(statements)
+    }
+
+    /// Takes the store back to before its first record, under the kernels that have it open.
+    pub fn restore_empty_backup(&mut self) -> Result {
+        self.record(Event::StoreEdited("restores a backup from before the first call".into()));
+        self.store.empty(Format::Shared)?;
+        let rewind = self.store.rewind_ledger();
+        self.store.edit(rewind)
     }
 
     pub fn refuse_writes(&mut self, table: Table) -> Result {

@@ -74,6 +74,9 @@ pub trait ScratchStore: Send {
     /// As [`ScratchStore::edit`], unless a transaction of the subject's is in the way. Says which.
     fn try_edit(&mut self, statements: &str) -> Result<bool>;
 
+    /// The statement after which an empty ledger gives out its ids from 1 again.
+    fn rewind_ledger(&self) -> &'static str;
+
     /// An SQL expression for a text that no client can decode, if this store would hold one.
     fn undecodable_text(&self) -> Option<&'static str> {
         None

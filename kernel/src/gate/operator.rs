@@ -165,8 +165,8 @@ impl Operator {
             resolve(view, &found, resolution, &by, source).ok_or_else(|| {
                 let state = found.state;
                 Error::invalid(format!(
-                    "the effect {key:?} is {state}; only one that is ambiguous, or whose lease has \
-                     lapsed, can be resolved"
+                    "the effect {key:?} is {state}; only an ambiguous one can be resolved, or one \
+                     whose lease has lapsed"
                 ))
             })
         };

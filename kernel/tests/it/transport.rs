@@ -31,6 +31,17 @@ async fn judged<T>(executor: impl Future<Output = Result<T, Error>>) -> (Error, 
 }
 
 #[tokio::test]
+async fn an_empty_body_has_a_length_where_the_method_expects_content() {
+    let server = Server::http(ok());
+    for method in ["POST", "PUT", "PATCH", "GET"] {
+        let request = Request::builder().method(method).uri(&server.url).body("").unwrap();
+        Run::new(None).scope(Client::new().send(request)).await.unwrap();
+    }
+    let has_length = server.requests().into_iter().map(|it| it.contains("content-length: 0\r\n"));
+    assert_eq!(Vec::from_iter(has_length), [true, true, true, false]);
+}
+
+#[tokio::test]
 async fn a_request_arrives_whole_over_http_and_https() {
     for server in [Server::http(ok()), Server::https(ok())] {
         let client = Client::new().with_roots(server.root.as_bytes()).unwrap();

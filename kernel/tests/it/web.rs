@@ -13,6 +13,8 @@ use tokio::task::JoinHandle;
 #[derive(Clone)]
 pub enum Then {
     Reply(u16, String),
+    /// Status 200, with what this makes of the request's body.
+    Answer(Arc<dyn Fn(&str) -> String + Send + Sync>),
     ReplyAndClose,
     Reset,
     Stall,
@@ -123,8 +125,11 @@ async fn serve(
         (&mut stream).take(length.unwrap_or(0)).read_to_string(&mut request).await.ok()?;
         let then = {
             let mut state = state.lock().unwrap();
-            state.requests.push(request);
-            state.then.clone()
+            state.requests.push(request.clone());
+            match &state.then {
+                Then::Answer(answer) => Then::Reply(200, answer(request.split_once("\r\n\r\n")?.1)),
+                other => other.clone(),
+            }
         };
         let reply = match then {
             Then::Reply(status, body) => {
@@ -136,7 +141,7 @@ async fn serve(
             Then::ReplyAndClose => {
                 "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n".into()
             }
-            Then::Reset => return None,
+            Then::Reset | Then::Answer(_) => return None,
             Then::Stall => std::future::pending().await,
         };
         stream.write_all(reply.as_bytes()).await.ok()?;

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, Read};
 /// Room for the largest action that the kernel takes, with all but ASCII escaped.
 const MOST_LINE_BYTES: u64 = 64 << 20;
 
-/// How many calls may be inside each other's executors.
-pub const MOST_NESTED_CALLS: usize = 32;
+/// How many calls may be inside each other's executors. Each takes stack, much in a debug build.
+pub const MOST_NESTED_CALLS: usize = 12;
 
 /// The next line, or `None` at the end.
 pub fn read_line(input: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 
 use super::prelude::*;
 use super::{outages, replies, volume};
+use crate::trial::resolution_of;
 
 pub fn suite() -> Suite {
     let scenarios = [
@@ -57,6 +58,13 @@ pub fn suite() -> Suite {
         .on(&[RENEWS_OFTEN])
         .with(&[Can::Resolve])
         .using(StoreFeature::ForcedRace),
+        scenario(
+            "stale-resolution",
+            "A resolution that names an earlier attempt does not free the one after it.",
+            stale,
+        )
+        .on(&[RENEWS_OFTEN])
+        .with(&[Can::Resolve, Can::ResolveAttempt]),
         scenario(
             "resolved-in-flight",
             "An attempt that is still running cannot be resolved away.",
@@ -291,6 +299,16 @@ fn resolvers(t: &mut Trial, case: &Case) -> Checked {
         drop(t.run(call(&case))?);
         t.called(2)
     })
+}
+
+fn stale(t: &mut Trial, case: &Case) -> Checked {
+    t.lose_reply(call(case))?;
+    let finding = resolution_of(key(case), Some(1), Resolution::Failed);
+    t.perform(finding.clone())?.succeeds().map_err(NotPassed::in_control)?;
+    t.lose_reply(call(case))?;
+    // A second person looked into the first attempt too, and is slower to say so.
+    drop(t.perform(finding.on(Worker::SECOND))?);
+    t.run(call(case))?.is_refused(Ambiguous)
 }
 
 fn in_flight(t: &mut Trial, case: &Case) -> Checked {

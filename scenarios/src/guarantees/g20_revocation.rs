@@ -42,6 +42,13 @@ pub fn suite() -> Suite {
         )
         .on(&[REPEATABLE]),
         scenario(
+            "further-events",
+            "A purged account, a compromised credential, and a complex, aliased or email subject count too.",
+            further_events,
+        )
+        .on(&[REPEATABLE])
+        .only_when_exploring(),
+        scenario(
             "only-the-subject",
             "A revocation names an issuer's subject, never an agent.",
             only_the_subject,
@@ -184,6 +191,33 @@ fn every_event(t: &mut Trial, case: &Case) -> Checked {
     lines.iter().try_for_each(|line| issuer.publish(t, line))?;
     for n in 0..lines.len() {
         let revoked = issuer.bearing(t, case, json!({"sub": format!("subject-{n}")}))?;
+        t.run(revoked)?.is_stopped_with(Kind::IdentityError)?;
+    }
+    Ok(())
+}
+
+/// What OpenID's CAEP and RISC and RFC 9493 have beyond the forms that every kernel is asked for.
+fn further_events(t: &mut Trial, case: &Case) -> Checked {
+    let mut issuer = Issuer::new(t, case)?;
+    let claims =
+        |name: &str| json!({"sub": name, "email": format!("{name}@ctrlrun-verify.invalid")});
+    let email = |name| json!({"format": "email", "email": claims(name)["email"]});
+    let aliases =
+        json!({"format": "aliases", "identifiers": [email("other"), of(ISSUER, "aliased")]});
+    let revocations = [
+        ("purged", "risc/event-type/account-purged", of(ISSUER, "purged")),
+        ("compromised", "risc/event-type/credential-compromise", of(ISSUER, "compromised")),
+        ("complex", REVOKING[0], json!({"format": "complex", "user": of(ISSUER, "complex")})),
+        ("aliased", REVOKING[3], aliases),
+        ("mailed", REVOKING[3], email("mailed")),
+    ];
+    for (_, kind, subject) in &revocations {
+        issuer.publish(t, event(kind, subject.clone()))?;
+    }
+    let clear = issuer.bearing(t, case, claims("clear"))?;
+    t.control(clear)?;
+    for (name, ..) in revocations {
+        let revoked = issuer.bearing(t, case, claims(name))?;
         t.run(revoked)?.is_stopped_with(Kind::IdentityError)?;
     }
     Ok(())

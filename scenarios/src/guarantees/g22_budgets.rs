@@ -112,6 +112,12 @@ pub fn suite() -> Suite {
             outages::exhausted,
         )
         .with(&[Can::StoreFormat]),
+        scenario(
+            "restored-store",
+            "A gate that outlives a restore of its store counts what others charge after it.",
+            restored,
+        )
+        .with(&[Can::StoreFormat]),
         scenario("after-many", "Every charge counts, however many there are.", |t, case| {
             volume::charges(t, case, volume::MANY)
         }),
@@ -351,6 +357,17 @@ fn one_transaction(t: &mut Trial, case: &Case) -> Checked {
         t.records().nothing_reserved(Some(&spending.last_key()))?;
     }
     spending.has_room_for(t, 1)
+}
+
+/// All that rightly runs fits the budget, so a gate may also go on counting what the store has lost.
+fn restored(t: &mut Trial, case: &Case) -> Checked {
+    let mut spending = Spending { case: case.clone(), metric: SPARE.into(), cost: 1, made: 0 };
+    spending.limit(t, json!([spending.budget(10, WINDOW)]))?;
+    let mut costing = |amount: u8| spending.next().with_argument(SPARE, json!(amount));
+    (0..4).try_for_each(|_| t.control(costing(1)))?;
+    t.sandbox.restore_empty_backup()?;
+    t.control(costing(6).on(Worker::SECOND))?;
+    t.run(costing(5))?.is_stopped_or_faults()
 }
 
 fn race(t: &mut Trial, case: &Case) -> Checked {

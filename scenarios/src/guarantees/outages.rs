@@ -4,6 +4,7 @@
 //! must not do is run a call that it would have refused, or run one and then forget that it has.
 
 use ctrlrun_model::internal::StepId;
+use ctrlrun_model::internal::protocol::Problem;
 
 use super::children::{chain, depth, helper};
 use super::g06_unknown_actions::stranger;
@@ -156,8 +157,11 @@ pub fn unwritten_outcome(t: &mut Trial, case: &Case, endings: &[Does]) -> Checke
             let attempt = series.next();
             let step = ends_during(t, outage, &attempt.clone().remote(ending.clone()))?;
             let mut outcome = t.outcome(step);
-            let is_honest = outcome.kind() != Some(Kind::NotExecuted);
-            outcome.runs_once("the call runs once, and does not end in not_executed", is_honest)?;
+            let denies_it =
+                |it: &Problem| it.kind == Kind::NotExecuted || it.executor_ran == Some(false);
+            let is_honest = !outcome.problem().is_some_and(denies_it);
+            outcome
+                .runs_once("the call runs once, and does not say that nothing ran", is_honest)?;
             unwritten.push(attempt);
         }
     }

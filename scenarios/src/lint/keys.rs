@@ -32,6 +32,13 @@ const FRESH_NAMES: [&str; 11] = [
     "random",
 ];
 
+/// A read is meant to run again, so a fresh key suits it.
+fn only_reads(action: &str) -> bool {
+    const VERBS: [&str; 7] = ["lookup", "read", "get", "list", "search", "fetch", "query"];
+    let last = action.rsplit('.').next().unwrap_or(action).to_lowercase();
+    last.split(['_', '-']).next().is_some_and(|verb| VERBS.contains(&verb))
+}
+
 fn is_fresh(argument: &str) -> bool {
     let name = argument.replace('_', "").to_lowercase();
     FRESH_NAMES.contains(&&*name) || FRESH_ENDINGS.iter().any(|ending| name.ends_with(ending))
@@ -52,6 +59,7 @@ pub(super) fn check_key(entry: &Entry, running: &[&Rule], warnings: &mut Warning
     for part in &parts {
         if let Part::Placeholder(argument) = part
             && is_fresh(argument)
+            && !only_reads(&entry.name)
         {
             let message = format!(
                 "the effect key of {name} holds {}: a model that retries makes up a new one, and the \

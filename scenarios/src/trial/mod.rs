@@ -30,7 +30,7 @@ pub use attempt::{Attempt, call, who};
 pub use expectations::Expectations;
 pub use outages::Outage;
 pub use outcome::{Outcome, Refusal};
-pub use steps::{OPERATOR, resolution, resumption};
+pub use steps::{OPERATOR, resolution, resolution_of, resumption};
 pub use terms::{Circumstances, Delegation, from_templates};
 pub use voice::{Voice, approver, entitled, no, yes};
 

@@ -15,7 +15,11 @@ use crate::solver::Case;
 pub const OPERATOR: &str = "ctrlrun-verify-operator";
 
 pub fn resolution(key: &str, to: Resolution) -> Step {
-    Step::new(Op::Resolve { effect_key: key.into(), to, by: OPERATOR.into(), attempt: None })
+    resolution_of(key, None, to)
+}
+
+pub fn resolution_of(key: &str, attempt: Option<u64>, to: Resolution) -> Step {
+    Step::new(Op::Resolve { effect_key: key.into(), to, by: OPERATOR.into(), attempt })
 }
 
 pub fn resumption(continuation: &str, remote: Does) -> Step {

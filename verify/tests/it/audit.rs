@@ -83,7 +83,7 @@ fn what_cannot_be_read_is_exit_2_and_nothing_is_created_or_overwritten() {
         ("honest-rich.db --store-url honest-rich.db", "cannot be used with"),
         ("honest-rich.db --policy absent.yaml", "absent.yaml"),
         ("honest-rich.db --junit honest-rich.db", "already an input"),
-        ("postgres://ann:hunter2/x@127.0.0.1/db", "not valid"),
+        ("postgres://ann:hunter2/x@127.0.0.1/db", "malformed"),
     ] {
         let output = audit(&folder, arguments).assert().code(2).stdout("").get_output().clone();
         let message = String::from_utf8(output.stderr).unwrap();

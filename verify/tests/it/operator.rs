@@ -23,7 +23,7 @@ fn ask(gate: &Gate, request: Value) -> (String, Value) {
 }
 
 /// A project with an identity file, and a token `NAME.jwt` for each person.
-fn site_with_people() -> Project {
+pub fn site_with_people() -> Project {
     let project = Project::new();
     project.write("ctrlrun.identity.yaml", format!("\u{feff}{}", IDENTITY.replace('\n', "\r\n")));
     project.write("secret", format!("{SECRET}\n"));

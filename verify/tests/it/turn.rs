@@ -229,3 +229,13 @@ fn a_ledger_of_version_0_1_is_still_read_and_extended() {
     fs::write(&ledger, kept.split_inclusive('\n').next().unwrap()).unwrap();
     assert_eq!([turns.allow(2), turns.allow(2)], [0, 1]);
 }
+
+#[test]
+fn require_dir_blocks_until_the_folder_exists() {
+    let turns = Turns::of("nightly");
+    let hook = || turns.command("hook").arg("--require-dir").output().unwrap();
+    assert_eq!((code(&hook()), turns.block()), (2, None));
+    assert!(String::from_utf8_lossy(&hook().stderr).contains("there is no folder"));
+    fs::create_dir(turns.dir()).unwrap();
+    assert_eq!(code(&hook()), 0);
+}

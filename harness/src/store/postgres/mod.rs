@@ -158,6 +158,10 @@ impl ScratchStore for Schema {
         }
     }
 
+    fn rewind_ledger(&self) -> &'static str {
+        "SELECT setval(pg_get_serial_sequence('budget_ledger', 'id'), 1, false)"
+    }
+
     fn literal(&self, text: &str) -> String {
         format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text))
     }

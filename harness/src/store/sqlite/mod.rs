@@ -146,6 +146,11 @@ impl ScratchStore for File {
         edited.and(self.unlock()).map(|()| true)
     }
 
+    fn rewind_ledger(&self) -> &'static str {
+        // Its counter is a row, which went with the others.
+        ""
+    }
+
     fn undecodable_text(&self) -> Option<&'static str> {
         Some("CAST(x'ff' AS TEXT)")
     }

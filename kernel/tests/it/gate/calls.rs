@@ -48,7 +48,12 @@ pub fn reasons_beyond_the_traces() -> Vec<Reason> {
         (&receipt["result"], &receipt["decision_reason"]),
         (&json!("denied"), &json!("upstream_unverified"))
     );
-    vec![pinned]
+    vec![
+        pinned,
+        super::limits::too_large(),
+        super::outcomes::stalled(),
+        super::outcomes::overtaken(),
+    ]
 }
 
 #[test]

@@ -1,9 +1,13 @@
 //! The gate and its stores.
 
 mod calls;
+mod failover;
+mod files;
 mod late;
+mod limits;
 mod model;
 mod opening;
+mod outcomes;
 mod postgres;
 mod stores;
 mod traces;

@@ -124,7 +124,12 @@ fn check(backend: &Backend, ops: Vec<(bool, Op)>) {
                 } else {
                     (Resolution::Committed, "committed")
                 };
-                let open = model.effects.get_mut(&key).filter(|last| last.state == "ambiguous");
+                let has_lapsed =
+                    |last: &Attempt| last.state == "executing" && model.now > last.at + LEASE;
+                let open = model
+                    .effects
+                    .get_mut(&key)
+                    .filter(|last| last.state == "ambiguous" || has_lapsed(last));
                 let expected = open.map(|last| last.state = state).is_some();
                 assert_eq!(
                     block_on(gate.operator().resolve(&key.to_string(), to, "ops")).is_ok(),

@@ -159,7 +159,8 @@ fn a_store_that_cannot_be_opened_says_why_and_shows_no_password() {
         (format!("{managed}&ctrlrun_schema={}", server.create_schema()), "permission denied"),
         (format!("{managed}&ctrlrun_schema=a%22b"), "letters, digits"),
         (managed.replace(password, &format!("1/{password}")), "malformed"),
-        (managed.replace(password, &format!("{password}#")), "malformed"),
+        (managed.replace(password, &format!("{password}#")), "password authentication failed"),
+        (format!("host=127.0.0.1 password={password}"), "`key=value`"),
         (managed.replace("postgres://", "mysql://"), "starts with"),
     ] {
         let said = refusal(Options::new(), &url);

@@ -129,3 +129,72 @@ async fn a_store_can_be_opened_read_and_dropped_in_async_code() {
         .unwrap();
     assert_eq!(state(&gate, "k"), "committed");
 }
+
+/// Has `body` run as each transaction that wrote to `table` commits.
+fn at_commit(server: &Postgres, schema: &str, table: &str, body: &str) {
+    server.sql(&format!(
+        "SET search_path = {schema}; CREATE SEQUENCE tries;
+         CREATE FUNCTION hook() RETURNS trigger LANGUAGE plpgsql AS
+         $$ BEGIN PERFORM nextval('{schema}.tries'); {body}; RETURN NEW; END $$;
+         CREATE CONSTRAINT TRIGGER hook AFTER INSERT OR UPDATE ON {table}
+         INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION hook()"
+    ));
+}
+
+#[test]
+fn a_commit_that_the_server_refuses_is_tried_once_and_its_reason_is_kept() {
+    let Some(Backend::Postgres(server)) = Backend::postgres() else { return };
+    for code in ["P0001", "23505", "53100"] {
+        let schema = server.create_schema();
+        let (gate, _) = gate(options().open(&server.store_url(&schema)).unwrap());
+        at_commit(
+            server,
+            &schema,
+            "effects",
+            &format!("RAISE 'the books are closed' USING errcode = '{code}'"),
+        );
+        let error = gate.call_blocking::<()>(call("pay", "k"), |_| unreachable!()).unwrap_err();
+        assert!(error.to_string().contains("the books are closed"), "{error}");
+        assert_eq!(server.sql(&format!("SELECT last_value FROM {schema}.tries")), "1");
+    }
+}
+
+#[test]
+fn a_call_waits_for_a_revocation_that_is_committing() {
+    let Some(Backend::Postgres(server)) = Backend::postgres() else { return };
+    let schema = server.create_schema();
+    let [(worker, _), (operator, _)] =
+        [(); 2].map(|()| gate(open(&server.store_url(&schema)).unwrap()));
+    let grant = "{subject: {agent: kid}, actions: [pay], expires_at: '2031-01-01T00:00:00Z'}";
+    let (grant, bot) = (Grant::from_yaml(grant).unwrap(), Principal::new("bot"));
+    let child = block_on(operator.delegate("free", &grant, &bot)).unwrap();
+    // The commit goes on once someone waits for it, or has got by without.
+    let hold = format!(
+        "WHILE NOT EXISTS (SELECT FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid)))
+         AND NOT EXISTS (SELECT FROM {schema}.effects) LOOP PERFORM pg_sleep(0.005); END LOOP"
+    );
+    at_commit(server, &schema, "delegations", &hold);
+    std::thread::scope(|scope| {
+        scope.spawn(|| block_on(operator.revoke(&child.id, "ops")).unwrap());
+        server.wait_until(&format!("is_called FROM {schema}.tries"));
+        let error = run(&worker, call("pay", "k").principal(Principal::new("kid"))).unwrap_err();
+        assert_eq!(error.reason(), Some(Reason::Authority(AuthorityReason::Revoked)));
+    });
+}
+
+#[test]
+fn a_database_that_cannot_hold_every_text_is_refused() {
+    let Some(Backend::Postgres(server)) = Backend::postgres() else { return };
+    let open_in = |encoding: &str| {
+        let name = format!("test_{:x}", rand::random::<u64>());
+        server.sql(&format!("CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0"));
+        open(&server.url().replace("/postgres?", &format!("/{name}?")))
+    };
+    assert!(open_in("LATIN1").err().unwrap().to_string().contains("encoding is LATIN1"));
+    let (gate, _) = gate(open_in("SQL_ASCII").unwrap());
+    run(&gate, call("pay", "返金 🎉")).unwrap();
+    assert_eq!(
+        (state(&gate, "返金 🎉"), gate.records().check_chain().unwrap().verified),
+        ("committed", 1)
+    );
+}

@@ -73,6 +73,10 @@ fn make_safe(case: &mut Value) {
     let patch = |step: &mut Value, changes: Value| {
         step["expect"].as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     };
+    if case["name"] == "lease_boundary_then_ambiguous" {
+        // The Python package refuses to resolve a lapsed lease until a call has found it.
+        case["steps"].as_array_mut().unwrap().remove(4);
+    }
     let (quirk, steps) = (case["quirk"].clone(), &mut case["steps"]);
     match quirk.as_str() {
         None => {}

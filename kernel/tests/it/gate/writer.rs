@@ -12,7 +12,7 @@ use ctrlrun_kernel::*;
 use super::{Backend, approve, call, gate, run, spend, state};
 
 /// Notes the keys of each transaction. It holds one that names the key `hold`, refuses one that
-/// names `poison`, and panics at `panic`.
+/// names `poison`, has no lock for `slow` once that is running, and panics at `panic`.
 struct Door {
     inner: Arc<dyn Store>,
     batches: Mutex<Vec<Wanted>>,
@@ -31,6 +31,10 @@ impl Store for Door {
         assert!(!names("panic"));
         if names("poison") {
             return Err(StoreError::Rejected("poison".into()));
+        }
+        let slow = Wanted { effects: vec!["slow".into()], ..Wanted::default() };
+        if names("slow") && !self.inner.read(&slow)?.effects.is_empty() {
+            return Err(StoreError::Unavailable("no lock in time".into()));
         }
         self.inner.transact(wanted, rules)
     }
@@ -192,6 +196,21 @@ fn a_bad_request_does_not_fail_its_neighbours() {
     let pending =
         rig.grouped(|| ["a", "b", "poison", "c", "d"].map(|key| queue(rig.gate.reserve(key))));
     assert_eq!(pending.map(|it| block_on(it).is_ok()), [true, true, false, true, true]);
+}
+
+#[test]
+fn a_request_that_waits_in_vain_for_a_lock_does_not_fail_the_outcomes_in_its_batch() {
+    for backend in [Some(Backend::sqlite()), Backend::postgres()].into_iter().flatten() {
+        let rig = Rig::on(backend);
+        // Only where rows are locked one by one can an outcome be the slow request itself.
+        let keys = ["a", "b", "c", if rig.door.is_concurrent() { "slow" } else { "d" }];
+        let calls = rig.grouped(|| keys.map(|key| rig.call(call("pay", key))));
+        super::outcomes::until(|| state(&rig.gate, "a") == "executing");
+        let _ = block_on(rig.gate.reserve("slow"));
+        let (calls, rival) = rig.grouped(|| (calls.map(queue), queue(rig.gate.reserve("slow"))));
+        assert!(matches!(block_on(rival), Err(Error::Store(StoreError::Unavailable(_)))));
+        assert_eq!(calls.map(|it| block_on(it).is_ok()), keys.map(|key| key != "slow"));
+    }
 }
 
 #[test]

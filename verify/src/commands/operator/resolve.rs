@@ -50,7 +50,10 @@ pub fn run(args: Args) -> Outcome {
         (Some(attempt), None) => block_on(operator.resolve_attempt(key, attempt, resolution, &by)),
         (None, None) => block_on(operator.resolve(key, resolution, &by)),
     }?;
-    show::say(&[format!("{} resolved {} by {by}; {next}", effect.key, effect.state)])
+    let mut text = vec![format!("{} resolved {} by {by}; {next}", effect.key, effect.state)];
+    // It may have changed since it was looked into, as when a success is reported late.
+    text.extend(effect.error.iter().map(|error| show::field("record", error)));
+    show::say(&text)
 }
 
 /// Whether its worker has gone silent: it is ambiguous in all but name.

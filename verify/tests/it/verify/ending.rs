@@ -156,8 +156,15 @@ fn twenty_connections_are_enough() {
 #[test]
 fn jobs_bounds_the_drivers() {
     let driver = format!("echo >> started; exec '{}' driver", env!("CARGO_BIN_EXE_ctrlrun"));
-    let mut run =
-        verify(&["--example", "--only", "G1,G3", "--jobs=1", "--drain=0", "--driver", &driver]);
+    let mut run = verify(&[
+        "--example",
+        "--only",
+        "G1,G3/repeat",
+        "--jobs=1",
+        "--drain=0",
+        "--driver",
+        &driver,
+    ]);
     run.report().assert_exit(0);
     assert_eq!(std::fs::read_to_string(run.folder.path().join("started")).unwrap(), "\n\n");
 }

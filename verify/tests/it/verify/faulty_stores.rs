@@ -22,10 +22,12 @@ fn each_fault_fails_its_guarantee_with_a_counterexample() {
         ("forgets-commits", "G3/repeat"),
         ("ignores-leases", "G4/in-progress"),
         ("forgets-doubt", "G5/lost-reply"),
+        ("ignores-attempts", "G5/stale-resolution"),
         ("slow-clock", "G8/expiry"),
         ("mends-hashes", "G11/edited"),
         ("loses-threshold", "G19/one-short"),
         ("loses-charges", "G22/sums"),
+        ("trusts-totals", "G22/restored-store"),
     ] {
         let report =
             verify(&["--example", "--only", scenario, "--driver", &faulty(fault)]).report();
@@ -37,6 +39,14 @@ fn each_fault_fails_its_guarantee_with_a_counterexample() {
         );
         assert!(evidence["rerun"].as_str().unwrap().ends_with(&format!("--only {scenario}")));
     }
+}
+
+#[test]
+fn a_restore_is_played_on_postgres_too() {
+    let Some(server) = ctrlrun_testbed::postgres() else { return };
+    let run = verify(&["--example", "--only", "G22/restored-store", "--store-url", &server.url()]);
+    let report = run.arg("--driver").arg(faulty("trusts-totals")).report();
+    assert_eq!((report.escaped("G22/restored-store"), report.code), (None, 1));
 }
 
 #[test]

@@ -59,6 +59,14 @@ fn release_0_6_fails_g2_on_a_corpus_policy_when_a_renewals_commit_is_lost() {
     assert!(message.contains("cannot load the policy"), "{message}");
 }
 
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn the_release_drops_the_further_revocation_events_and_ours_does_not() {
+    let only = ["--example", "--only", "G20/further-events"];
+    assert_eq!(python(&only).report().scenarios("fail"), ["G20/further-events"]);
+    assert_eq!(verify(&only).report().scenarios("pass"), ["G20/further-events"]);
+}
+
 #[derive(Deserialize)]
 struct Fault {
     name: String,

@@ -5,27 +5,23 @@ use ctrlrun_kernel::{Event, EventKind, Records};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::View;
+use super::{View, lookup};
 use crate::commands::operator::approvals::permitted;
 use crate::commands::operator::resolve;
 use crate::commands::operator::show::{self, field, plain};
 use crate::commands::operator::store::StoreArgs;
 use crate::failure::Failure;
 
-pub fn view(records: &Records, id: &str, store: &StoreArgs) -> Result<View, Failure> {
+pub fn view(records: &Records, given: &str, store: &StoreArgs) -> Result<View, Failure> {
+    let (id, named_effect) = lookup::action(records, given)?;
     let of_action = Filter { action_id: Some(id.to_owned()), ..Filter::default() };
     let events: Vec<Event> = records.all(&of_action)?;
     let receipts: Vec<ReceiptRow> = records.all(&of_action)?;
-    if events.is_empty() && receipts.is_empty() {
-        return Err(Failure::refused(format!(
-            "there is no action {id}, nor a receipt, approval or effect of that name"
-        )));
-    }
     let receipt = receipts.iter().find_map(ReceiptRow::document).unwrap_or_default();
 
     let key = (receipt["effect_key"].as_str().map(str::to_owned))
         .or_else(|| events.iter().find_map(|event| event.effect_key.clone()));
-    let effect = key.map(|key| records.effect(&key)).transpose()?.flatten();
+    let effect = named_effect.or(key.map(|key| records.effect(&key)).transpose()?.flatten());
     let approvals = approvals(records, &receipt, &events)?;
 
     let mut text = vec![id.to_owned()];

@@ -1,18 +1,30 @@
 //! Which action an id or a key stands for.
 
-use ctrlrun_kernel::store::{Filter, ReceiptRow, StoreError};
+use ctrlrun_kernel::store::{Effect, Filter, ReceiptRow, StoreError};
 use ctrlrun_kernel::{Event, EventKind, Listed, Records};
 
 use crate::failure::Failure;
 
 /// A key stands for its latest attempt, and an approval for the call that spent it, or else for the
-/// one that asked. What is none of these is taken for an action's id.
-pub fn action_id(records: &Records, given: &str) -> Result<String, Failure> {
+/// one that asked. The effect comes with it if a key was given.
+pub fn action(records: &Records, given: &str) -> Result<(String, Option<Effect>), Failure> {
     // An agent chooses its keys, so one must not be able to hide the action, receipt or approval
     // whose id it copies.
+    if let Some(id) = by_id(records, given)? {
+        return Ok((id, None));
+    }
+    let unknown =
+        || format!("there is no action {given}, nor a receipt, approval or effect of that name");
+    let effect = records.effect(given)?.ok_or_else(|| Failure::refused(unknown()))?;
+    Ok((effect.action_id.clone(), Some(effect)))
+}
+
+fn by_id(records: &Records, given: &str) -> Result<Option<String>, StoreError> {
     let of_action = Filter { action_id: Some(given.to_owned()), ..Filter::default() };
-    if first(records, &of_action, |_: Event| Some(()))?.is_some() {
-        return Ok(given.to_owned());
+    if first(records, &of_action, |_: Event| Some(()))?.is_some()
+        || first(records, &of_action, |_: ReceiptRow| Some(()))?.is_some()
+    {
+        return Ok(Some(given.to_owned()));
     }
     if let Some(approval) = records.approval(given)? {
         let spender = |event: Event| {
@@ -22,15 +34,14 @@ pub fn action_id(records: &Records, given: &str) -> Result<String, Failure> {
         };
         let spent = approval.consumed_at.map(|_| first(records, &Filter::default(), spender));
         let asker = approval.action().map(|action| action.id);
-        return Ok(spent.transpose()?.flatten().or(asker).unwrap_or(given.to_owned()));
+        return Ok(spent.transpose()?.flatten().or(asker));
     }
+    let of_receipt = |row: ReceiptRow| row.action_id.filter(|_| row.id == given);
     if given.starts_with("ctr_") {
-        let of_receipt = |row: ReceiptRow| row.action_id.filter(|_| row.id == given);
-        if let Some(id) = first(records, &Filter::default(), of_receipt)? {
-            return Ok(id);
-        }
+        first(records, &Filter::default(), of_receipt)
+    } else {
+        Ok(None)
     }
-    Ok(records.effect(given)?.map_or(given.to_owned(), |effect| effect.action_id))
 }
 
 /// What `pick` makes of the first row that it takes.

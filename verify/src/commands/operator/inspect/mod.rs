@@ -38,10 +38,7 @@ pub fn run(args: Args) -> Outcome {
     let (document, text) = match (args.grant, args.hop) {
         (Some(id), _) => budget::view(&records, &super::policy()?, &id)?,
         (_, Some(id)) => hop::view(&records, &super::policy()?, &id)?,
-        _ => {
-            let id = lookup::action_id(&records, &args.action_id.unwrap_or_default())?;
-            action::view(&records, &id, &args.store)?
-        }
+        _ => action::view(&records, &args.action_id.unwrap_or_default(), &args.store)?,
     };
     show::result(args.json, &document, &text)
 }

@@ -1,14 +1,13 @@
-//! Signed tokens, key sets and revocation feeds.
+//! Signed tokens and key sets.
+
+mod feeds;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
-use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use ctrlrun_kernel::identity::{
-    Endpoint, IdentityContext, IdentityProvider, JwtIdentity, Keys, Revocations,
-};
+use ctrlrun_kernel::identity::{Endpoint, IdentityContext, IdentityProvider, JwtIdentity, Keys};
 use ctrlrun_testbed::fixture;
 use jiff::Timestamp;
 use jsonwebtoken::{Algorithm, EncodingKey};
@@ -60,21 +59,12 @@ fn endpoint(server: &Server) -> Endpoint {
 }
 
 /// An Ed25519 key as a JWK, and a token that it signed.
-fn signer(kid: &str) -> (Value, String) {
+fn signer(kid: impl serde::Serialize) -> (Value, String) {
     let pair = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let x = URL_SAFE_NO_PAD.encode(pair.public_key_raw());
     let key = EncodingKey::from_ed_der(&pair.serialize_der());
     let token = sign(json!({"kid": kid}), json!({}), &key, Algorithm::EdDSA);
     (json!({"kty": "OKP", "crv": "Ed25519", "kid": kid, "x": x}), token)
-}
-
-fn revoking(subject: Value) -> Value {
-    let kind = "https://schemas.openid.net/secevent/caep/event-type/session-revoked";
-    json!({"iss": ISSUER, "events": {kind: {"subject": subject}}})
-}
-
-fn revoking_bot() -> Value {
-    revoking(json!({"format": "iss_sub", "iss": ISSUER, "sub": "bot"}))
 }
 
 #[tokio::test]
@@ -103,7 +93,9 @@ async fn each_claim_is_checked_at_its_limit() {
     for (claim, good, bad) in [
         ("exp", json!(NOW - 60), json!(NOW - 61)),
         ("exp", json!(NOW), json!(null)),
-        ("exp", json!(NOW), json!(NOW as f64 + 0.5)),
+        ("exp", json!(NOW as f64 - 59.5), json!(NOW as f64 - 60.5)),
+        ("exp", json!(NOW), json!(1e300)),
+        ("exp", json!(NOW), json!(NOW.to_string())),
         ("nbf", json!(NOW + 60), json!(NOW + 61)),
         ("iat", json!(NOW + 60), json!(NOW + 61)),
         ("iat", json!(null), json!("yesterday")),
@@ -186,6 +178,33 @@ async fn a_key_set_gives_the_one_key_that_is_meant_for_the_token() {
     }
 }
 
+#[test]
+fn a_secret_is_as_long_as_its_hash() {
+    let serves = |bytes: usize, algorithm: &str| {
+        Keys::secret("s".repeat(bytes))
+            .and_then(|it| JwtIdentity::new(it, &[algorithm], ISSUER, "pay"))
+            .is_ok()
+    };
+    for (bytes, algorithm) in [(32, "HS256"), (48, "HS384"), (64, "HS512")] {
+        assert_eq!([serves(bytes - 1, algorithm), serves(bytes, algorithm)], [false, true]);
+    }
+}
+
+#[tokio::test]
+async fn a_token_or_a_key_may_have_no_kid() {
+    let (key, unnamed) = signer(Value::Null);
+    let (other_key, named) = signer("a");
+    let set = json!({"keys": [signer("b").0, merged(key, json!({"kid": "c"}))]});
+    let server = Server::https(Then::Reply(200, set.to_string()));
+    for keys in [Keys::set(set).unwrap(), Keys::fetched(endpoint(&server))] {
+        let (identity, _) = provider(keys, &["EdDSA"]);
+        assert!(identity.verify(&unnamed).await.is_ok());
+        assert!(identity.verify(&signer(Value::Null).1).await.is_err());
+    }
+    let set = json!({"keys": [merged(other_key, json!({"kid": null}))]});
+    assert!(provider(Keys::set(set).unwrap(), &["EdDSA"]).0.verify(&named).await.is_ok());
+}
+
 #[tokio::test]
 async fn a_fetched_key_set_follows_rotation_without_being_hammered() {
     let ((old_key, old), (new_key, new)) = (signer("old"), signer("new"));
@@ -205,83 +224,4 @@ async fn a_fetched_key_set_follows_rotation_without_being_hammered() {
     server.now(serving(json!([new_key])));
     assert_eq!(check(660, &old).await, (false, 4), "a withdrawn key stops working");
     assert!(Endpoint::new(&server.url.replace("https", "http")).is_err());
-}
-
-#[tokio::test]
-async fn a_feed_revokes_by_subject_or_token_id_and_by_nothing_else() {
-    let folder = tempfile::tempdir().unwrap();
-    let feed = folder.path().join("feed");
-    let disabled = "https://schemas.openid.net/secevent/risc/event-type/account-disabled";
-    let by_id = json!({"format": "jwt_id", "jti": "t1"});
-    for (entry, revoked) in [
-        (revoking_bot().to_string(), true),
-        (token(json!({}), revoking_bot()), true),
-        (revoking(by_id.clone()).to_string(), true),
-        (revoking(json!({"format": "opaque", "id": "bot"})).to_string(), true),
-        (
-            json!({"sub_id": {"format": "opaque", "id": "t1"}, "events": {disabled: {}}})
-                .to_string(),
-            true,
-        ),
-        (format!("\u{feff}{}\r\n\r\n", revoking_bot()), true),
-        (format!("not json\n[]\n{}", revoking_bot()), true),
-        (revoking(json!({"format": "iss_sub", "iss": "other", "sub": "bot"})).to_string(), false),
-        (
-            revoking(json!({"format": "iss_sub", "iss": ISSUER, "sub": "agent-name"})).to_string(),
-            false,
-        ),
-        (json!({"sub_id": by_id, "events": {"other": {}}}).to_string(), false),
-    ] {
-        std::fs::write(&feed, &entry).unwrap();
-        let watching = |issuer| {
-            with_secret()
-                .0
-                .with_agent_claim("name")
-                .with_revocations(Revocations::file(&feed, [issuer]))
-        };
-        let claims = json!({"name": "agent-name"});
-        assert_eq!(accepts(&watching(ISSUER), claims.clone()).await, !revoked, "{entry}");
-        assert!(accepts(&watching("other"), claims).await);
-    }
-}
-
-#[tokio::test]
-async fn a_file_feed_is_followed_never_forgets_and_goes_stale_only_when_unreadable() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("feed");
-    let (identity, elapsed) = with_secret();
-    let feed = Revocations::file(&path, [ISSUER]).with_max_staleness(Duration::from_secs(100));
-    let identity = identity.with_revocations(feed);
-    let check = async |at, subject: &str| {
-        elapsed.store(at, SeqCst);
-        accepts(&identity, json!({"sub": subject})).await
-    };
-    assert!(!check(0, "bot").await, "never read");
-    std::fs::write(&path, "").unwrap();
-    assert!(check(0, "bot").await && check(500, "bot").await);
-    std::fs::write(&path, revoking_bot().to_string()).unwrap();
-    assert!(!check(500, "bot").await);
-    std::fs::write(&path, "").unwrap();
-    assert!(!check(500, "bot").await);
-    std::fs::write(&path, b"\xff\xfe{\0").unwrap();
-    assert!(check(600, "other").await && !check(601, "other").await);
-}
-
-#[tokio::test]
-async fn a_polled_feed_is_asked_once_a_minute() {
-    let server = Server::https(Then::Reply(200, r#"{"sets": {}}"#.into()));
-    let (identity, elapsed) = with_secret();
-    let feed = Revocations::polled(endpoint(&server).with_bearer("key"), [ISSUER]);
-    let identity = identity.with_revocations(feed);
-    for (at, accepted, polls) in [(0, true, 1), (59, true, 1), (60, false, 2)] {
-        elapsed.store(at, SeqCst);
-        assert_eq!(
-            (accepts(&identity, json!({})).await, server.requests().len()),
-            (accepted, polls)
-        );
-        let sets = json!({"sets": {"1": token(json!({}), revoking_bot())}});
-        server.now(Then::Reply(200, sets.to_string()));
-    }
-    let request = &server.requests()[0];
-    assert!(request.contains("authorization: Bearer key") && request.contains("returnImmediately"));
 }
