@@ -9,6 +9,7 @@ G5/explored/stale-finding: what a reconcile hook found out about one attempt fre
 G5/explored/stale-resume: a suspension that was given up resumes while a later attempt holds its key
 G11/explored/nested: a receipt takes its grant, task and scope from a call that its executor made
 G14/explored/keyless: a keyless call inside an executor gets that executor's token
+G20/further-events: an account-purged event revokes nothing
 G22/explored/unresolved-charge: as G22/ambiguous-outlasts-window
 G23/explored/keyless: as G23/keyless
 G23/explored/waiting: as G23/waiting

@@ -112,6 +112,10 @@ impl Address {
                 url += &format!("&{name}={value}");
             }
         }
+        let is_typed = self.url.query.iter().any(|pair| pair.name == "sslrootcert");
+        if self.parameters.get("sslrootcert") == Some("system") && !is_typed {
+            url += "&sslrootcert=";
+        }
         url
     }
 

@@ -17,7 +17,8 @@ use crate::{Decision, Error};
 pub enum Stop {
     Ask(Question),
     /// This record is ambiguous, and the reconcile hook should be asked about it.
-    Reconcile(Box<Effect>),
+    /// The call's events so far name this grant.
+    Reconcile(Box<Effect>, Option<String>),
     End(Error),
 }
 
@@ -53,7 +54,10 @@ impl<'a, 'v> Admit<'a, 'v> {
                 let checked = proposal.check_standing(standing, view, trail, task);
                 if standing == Standing::Policy {
                     checks::evaluated(trail);
-                    if progress.reconciled {
+                    // They are stored already, unless another grant has come to decide.
+                    if progress.reconciled
+                        && trail.receipt.authority_grant_id == progress.announced_grant
+                    {
                         trail.forget_events();
                     }
                 }

@@ -100,6 +100,8 @@ pub struct Progress {
     pub may_reconcile: bool,
     /// The hook has been asked, and the call's first events were stored then.
     pub reconciled: bool,
+    /// The grant that those events name.
+    pub announced_grant: Option<String>,
 }
 
 /// A provider that must be asked before the call can be judged.

@@ -123,7 +123,7 @@ impl Admit<'_, '_> {
             let data = Object::new().text("effect_key", &found.key).text("trigger", "blocking");
             self.trail.emit(EventKind::ReconciliationStarted, data);
             self.trail.flush(self.view);
-            return Stop::Reconcile(Box::new(found));
+            return Stop::Reconcile(Box::new(found), self.trail.receipt.authority_grant_id.clone());
         }
         self.name_presented();
         self.block(no, EventKind::EffectReservationRefused)

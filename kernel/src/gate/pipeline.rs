@@ -55,6 +55,7 @@ impl Gate {
             precondition: unasked(has_precondition),
             may_reconcile: terms.reconcile.is_some(),
             reconciled: false,
+            announced_grant: None,
         };
         let mut charges = proposal.likely_charges(self.clock.now());
         let mut has_looked = false;
@@ -91,8 +92,9 @@ impl Gate {
                         Provided::Answer(answer.and_then(|it| derived::fingerprint(&it)));
                 }
                 (Err(Stop::End(error)), ..) if mode == Mode::Write => return Err(error),
-                (Err(Stop::Reconcile(asked)), ..) if mode == Mode::Write => {
+                (Err(Stop::Reconcile(asked, grant)), ..) if mode == Mode::Write => {
                     (progress.may_reconcile, progress.reconciled) = (false, true);
+                    progress.announced_grant = grant;
                     if let Some(hook) = terms.reconcile.take()
                         && self.reconcile(proposal, &hook, *asked).await?
                     {

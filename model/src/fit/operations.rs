@@ -97,6 +97,8 @@ fn of_step<'h>(
         Op::Call(_) => (Act::Admit { request }, start),
         _ => (Act::Serve { before: next_step(last) }, start),
     });
+    let latest = events[start..end].iter().filter_map(Event::asked).map(|it| it.at).max();
+    let latest = latest.unwrap_or(asked.at);
     let (mut awaited, mut paused, mut has_run, mut answered) = (None, None, false, None);
     for (at, event) in events.iter().enumerate().take(end).skip(start) {
         match event {
@@ -130,13 +132,23 @@ fn of_step<'h>(
             }
             Event::RemoteAnswered(step) if *step == id && open.is_none() && answered.is_none() => {
                 let ending = Ending::of(&asked.step.remote, has_sent(events, id));
-                let times = events[start..end].iter().filter_map(Event::asked).map(|it| it.at);
-                open = Some((Act::Settle { ending, latest: times.max().unwrap_or(asked.at) }, at));
+                open = Some((Act::Settle { ending, latest }, at));
             }
             _ => {}
         }
     }
     let taken = if matches!(ended, Seen::NoEnd) { ended } else { Seen::Nothing };
     answered.into_iter().for_each(|(act, since)| add(act, taken, since..last));
+    // To give up unrun when the lease has lapsed since admission comes to the same as being declined.
+    let is_unrun =
+        reply.is_some_and(|it| it.as_ref().is_err_and(|it| it.kind == Kind::NotExecuted));
+    if is_unrun
+        && !has_run
+        && latest.duration_since(asked.at) > asked.lease
+        && let Some((act, since)) = open
+    {
+        add(act, Seen::Ran, since..last);
+        open = Some((Act::Settle { ending: Ending::Declined, latest }, since));
+    }
     open.into_iter().for_each(|(act, since)| add(act, ended, since..last));
 }

@@ -109,3 +109,14 @@ fn every_rule_has_a_claim_and_an_id_of_its_own() {
         assert!(!rule.claim().is_empty() && Rule::named(rule.id()) == Some(rule), "{rule:?}");
     }
 }
+
+#[test]
+fn a_call_may_give_up_unrun_only_once_its_lease_has_lapsed() {
+    let stalls = |seconds| {
+        let story = story().ask(plain("k"), Does::Succeeds);
+        let (stalled, unrun) = (story.last(), error(json!({"kind": "not_executed"})));
+        story.later(seconds).runs(plain("l")).event(Event::Replied(stalled, unrun))
+    };
+    assert_eq!(misfits(stalls(PAST_THE_LEASE).runs(plain("k"))), FITS);
+    assert_ne!(misfits(stalls(PAST_THE_LEASE - 1)), FITS);
+}

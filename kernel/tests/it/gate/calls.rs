@@ -277,3 +277,27 @@ fn a_malformed_request_is_refused_before_anything_is_written() {
     assert_eq!(gate.records().all::<Event>(&Filter::default()), Ok(Vec::new()));
     run(&gate, call("pay", &"k".repeat(2048)).lease(Duration::MAX)).unwrap();
 }
+
+#[test]
+fn the_events_name_the_grant_that_decides_once_a_hook_has_been_asked() {
+    let (gate, _, _backend) = rig();
+    let grant = "{subject: {agent: kid}, actions: [pay], expires_at: '2031-01-01T00:00:00Z'}";
+    let (grant, bot) = (Grant::from_yaml(grant).unwrap(), Principal::new("bot"));
+    let as_kid = call("pay", "k").principal(Principal::new("kid"));
+    let first = block_on(gate.delegate("free", &grant, &bot)).unwrap().id;
+    gate.call_blocking::<()>(as_kid.clone(), |_| Err("lost".into())).unwrap_err();
+    let operator = gate.clone();
+    let replace_grant = move |_| {
+        let (gate, first, grant, bot) =
+            (operator.clone(), first.clone(), grant.clone(), bot.clone());
+        async move {
+            gate.revoke(&first, "ops").await?;
+            gate.delegate("free", &grant, &bot).await?;
+            Ok(Finding::NotExecuted)
+        }
+    };
+    let receipt = gate.call_blocking(as_kid.reconcile(replace_grant), |_| Ok(())).unwrap().receipt;
+    let events = gate.records().all::<Event>(&Filter::default()).unwrap();
+    let last = events.iter().rfind(|it| it.kind == EventKind::AuthorityResolved).unwrap();
+    assert_eq!(last.data()["grant_id"].as_str(), receipt.authority_grant_id.as_deref());
+}

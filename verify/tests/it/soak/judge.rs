@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use ctrlrun_kernel::store::{self, Delegation, Effect, EffectState, Filter, LedgerRow, ReceiptRow};
 use ctrlrun_kernel::*;
-use ctrlrun_reports::AuditReport;
+use ctrlrun_reports::{AuditReport, Note};
 use jiff::Timestamp;
 
 use super::fleet::Log;
@@ -121,7 +121,8 @@ pub fn judge(url: &str, log: &Log, audit: &AuditReport) {
         audit.problems
     );
     let notes: Vec<_> = audit.notes.iter().map(|note| (&*note.kind, note.count)).collect();
-    assert!(notes.iter().all(|(kind, _)| *kind != "raced_revocation"), "{notes:?}");
+    let is_odd = |note: &&Note| ["raced_revocation", "records_differ"].contains(&&*note.kind);
+    assert_eq!(audit.notes.iter().find(is_odd).map(|note| &note.rows), None);
 
     let twice = deeds.values().filter(|count| **count > 1).count();
     eprintln!(
