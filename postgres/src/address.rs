@@ -23,7 +23,11 @@ pub struct Address {
 impl Address {
     /// Reads a `postgresql://` URL, and the `PG*` variables and files that complete it.
     pub fn parse(url: &str) -> Result<Self, Error> {
-        Self::parse_in(url, &|name| std::env::var(name).ok())
+        Self::parse_in(url, &|name| match name {
+            // With no such variable it is the account's, whose root certificate still counts.
+            "HOME" => std::env::home_dir()?.into_os_string().into_string().ok(),
+            _ => std::env::var(name).ok(),
+        })
     }
 
     /// The same, with other variables than the process's.

@@ -8,6 +8,7 @@
 //! Every query is a simple one, which is all that a transaction pooler can be trusted with.
 
 mod address;
+mod certificate;
 mod connection;
 mod error;
 mod files;

@@ -121,7 +121,10 @@ impl Parameters {
             return Ok(());
         }
         let value = match takes {
-            OneOf(allowed) if !value.is_empty() => {
+            // An unset shell variable must not turn a protection off.
+            OneOf(allowed)
+                if !value.is_empty() || ["sslmode", "channel_binding"].contains(name) =>
+            {
                 let found = allowed.iter().find(|it| it.eq_ignore_ascii_case(value));
                 found.ok_or_else(|| match allowed {
                     [] => Error::Settings(format!("{source} is not supported")),

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
-use ring::digest;
+use jiff::Timestamp;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -17,6 +17,7 @@ use rustls::{
 };
 
 use crate::Error;
+use crate::certificate::has_expired;
 use crate::parameters::Parameters;
 
 const VERSION_1: &str = "X.509 version 1 certificates are not supported; \
@@ -80,7 +81,14 @@ impl Tls {
         let roots: Option<Vec<CertificateDer<'static>>> = match &self.roots {
             Roots::Unchecked => None,
             Roots::System => Some(rustls_native_certs::load_native_certs().certs),
-            Roots::Only(source) => Some(read_all("sslrootcert", source)?),
+            Roots::Only(source) => {
+                let mut roots: Vec<CertificateDer> = read_all("sslrootcert", source)?;
+                roots.retain(|root| !has_expired(root, Timestamp::now()));
+                if roots.is_empty() {
+                    return Err(unusable("sslrootcert", "it has expired"));
+                }
+                Some(roots)
+            }
         };
         let chain = roots.as_ref().map(|roots| {
             let mut store = RootCertStore::empty();
@@ -88,6 +96,7 @@ impl Tls {
             let lists = source(parameters, "sslcrl", "root.crl").map(|it| read_all("sslcrl", &it));
             WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone())
                 .with_crls(lists.transpose()?.unwrap_or_default())
+                .enforce_revocation_expiration()
                 .build()
                 .map_err(|why| unusable("sslrootcert", why))
         });
@@ -169,28 +178,6 @@ fn explain(error: &rustls::Error) -> String {
 pub fn failed_handshake(error: io::Error) -> Error {
     let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
     Error::Link(format!("TLS failed: {}", cause.map_or_else(|| error.to_string(), explain)))
-}
-
-/// RFC 5929's `tls-server-end-point`: the certificate's hash, by the function that signed it, but
-/// never a weaker one than SHA-256. Ed25519 names no function, and so has none.
-pub fn end_point(certificate: &[u8]) -> Option<Vec<u8>> {
-    let algorithm = yasna::parse_der(certificate, |reader| {
-        reader.read_sequence(|parts| {
-            parts.next().read_der()?;
-            let algorithm = parts.next().read_sequence(|parts| {
-                let algorithm = parts.next().read_oid()?;
-                parts.read_optional(|parameters| parameters.read_der()).map(|_| algorithm)
-            });
-            parts.next().read_der().and(algorithm)
-        })
-    });
-    let function = match algorithm.ok()?.components()[..] {
-        [1, 2, 840, 113549, 1, 1, 4 | 5 | 11] | [1, 2, 840, 10045, 4, 3, 2] => &digest::SHA256,
-        [1, 2, 840, 113549, 1, 1, 12] | [1, 2, 840, 10045, 4, 3, 3] => &digest::SHA384,
-        [1, 2, 840, 113549, 1, 1, 13] | [1, 2, 840, 10045, 4, 3, 4] => &digest::SHA512,
-        _ => return None,
-    };
-    Some(digest::digest(function, certificate).as_ref().to_vec())
 }
 
 /// Checks a certificate as far as was asked: not at all, its chain, or its name too.

@@ -9,7 +9,7 @@ use postgres_protocol::message::backend::{DataRowBody, ErrorFields, Message};
 use rustls::{ClientConnection, Stream};
 
 use crate::socket::{Dialled, Patience, Patient};
-use crate::{Error, tls};
+use crate::{Error, certificate, tls};
 
 /// Postgres sends no message longer than this. Another kind of server can seem to.
 const MOST_MESSAGE_BYTES: u32 = 1 << 30;
@@ -34,7 +34,7 @@ impl Wire {
 
     /// What binds a login to this TLS connection, if anything can.
     pub fn end_point(&self) -> Option<Vec<u8>> {
-        tls::end_point(self.tls.as_ref()?.peer_certificates()?.first()?)
+        certificate::end_point(self.tls.as_ref()?.peer_certificates()?.first()?)
     }
 
     pub fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> io::Result<()> {

@@ -7,6 +7,8 @@ use std::process::ExitCode;
 
 use ctrlrun_reports::visible_lines;
 
+use crate::passwords::without_passwords;
+
 /// What every command returns.
 pub type Outcome = Result<ExitCode, Failure>;
 
@@ -82,64 +84,8 @@ pub fn explain_usage(error: &clap::Error) -> ExitCode {
 }
 
 fn complain(message: &str) {
+    let arguments: Vec<_> =
+        std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
     // With stderr gone there is nowhere left to say so.
-    let _ = writeln!(io::stderr(), "{}", visible_lines(&without_passwords(message)));
-}
-
-/// Masks `user:password@` in every URL of a message, and every `password=` or `sslpassword=`.
-fn without_passwords(message: &str) -> String {
-    let mask_login = |word: &str| {
-        let masked = word.split_once("://").and_then(|(scheme, rest)| {
-            let (login, host) = rest.rsplit_once('@')?;
-            Some(format!("{scheme}://{}:***@{host}", login.split_once(':')?.0))
-        });
-        masked.unwrap_or_else(|| word.to_owned())
-    };
-    let message = without_password_values(message);
-    message.split_inclusive(char::is_whitespace).map(mask_login).collect()
-}
-
-/// In a URL a value ends at `&`. In libpq's `key=value` form it may be quoted, and hold anything.
-fn without_password_values(mut rest: &str) -> String {
-    const NAME: &str = "password";
-    let mut masked = String::new();
-    while let Some(place) = rest.to_ascii_lowercase().find(NAME) {
-        let (before, after) = rest.split_at(place + NAME.len());
-        masked += before;
-        rest = after;
-        let Some(value) = after.trim_start_matches(' ').strip_prefix('=') else { continue };
-        let is_in_url =
-            masked.rsplit(char::is_whitespace).next().is_some_and(|it| it.contains("://"));
-        let value = if is_in_url { value } else { value.trim_start_matches(' ') };
-        let is_end = |c: char| match (is_in_url, value.starts_with('\'')) {
-            (true, _) => c == '&' || c.is_whitespace(),
-            (false, true) => c == '\n',
-            (false, false) => c.is_whitespace(),
-        };
-        masked += "=***";
-        rest = &value[value.find(is_end).unwrap_or(value.len())..];
-    }
-    masked + rest
-}
-
-#[cfg(test)]
-mod tests {
-    use super::without_passwords;
-
-    #[test]
-    fn passwords_are_masked_and_the_rest_is_kept() {
-        for (message, masked) in [
-            ("bad 'postgres://ann:p@ss@db/x' here", "bad 'postgres://ann:***@db/x' here"),
-            ("postgres://db/x?password=abc&a=b\nnext", "postgres://db/x?password=***&a=b\nnext"),
-            ("pg://db?sslpassword=a@b&password=c d", "pg://db?sslpassword=***&password=*** d"),
-            ("'host=db password = a&b user=c'", "'host=db password=*** user=c'"),
-            (
-                "host=db password='a b'\nno password given",
-                "host=db password=***\nno password given",
-            ),
-            ("postgres://db:5432/x for a@b", "postgres://db:5432/x for a@b"),
-        ] {
-            assert_eq!(without_passwords(message), masked);
-        }
-    }
+    let _ = writeln!(io::stderr(), "{}", visible_lines(&without_passwords(message, &arguments)));
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::call::Hook;
 use super::checks::Proposal;
 use super::hooks::caught;
-use super::settle::{Ending, Permit, Running, Settled, not_stored};
+use super::settle::{Ending, Permit, Running, not_stored};
 use super::trail::Trail;
 use super::{Executed, Finding, Gate, limits, suspension};
 use crate::document::Object;
@@ -54,16 +54,17 @@ impl Gate {
             let settled = permit.settle(Ending::Failed(limits::error_text(&error))).await?;
             return Err(settled.refusal.unwrap_or(Error::Failed(error)));
         }
-        let (error, settled) = match error.downcast::<Suspended>() {
+        let (why, error, permit) = match error.downcast::<Suspended>() {
             Ok(signal) => match self.suspend(proposal.clone(), permit, &signal).await? {
-                Ok(()) => return Err(Error::Suspended(*signal)),
-                Err(refused) => (refused.0.into(), refused.1),
+                None => return Err(Error::Suspended(*signal)),
+                // Its executor has run, and will not say more.
+                Some((refusal, permit)) => {
+                    (format!("not suspended: {refusal}"), refusal.into(), permit)
+                }
             },
-            Err(error) => {
-                let settled = permit.settle(Ending::Ambiguous(limits::error_text(&error))).await?;
-                (error, settled)
-            }
+            Err(error) => (error.to_string(), error, permit),
         };
+        let settled = permit.settle(Ending::Ambiguous(limits::error_text(why))).await?;
         if let (Some(hook), Some(key), None) = (eager_hook, key, settled.refusal) {
             let wanted = Wanted { effects: vec![key.to_owned()], ..Wanted::default() };
             let key = key.to_owned();
@@ -83,13 +84,13 @@ impl Gate {
         Err(Error::Ambiguous(error))
     }
 
-    /// Stores the suspension. If it is refused, gives the reason and the attempt's settlement.
+    /// Stores the suspension. If it is refused, gives the reason, and the permit back.
     async fn suspend(
         &self,
         proposal: Arc<Proposal>,
         mut permit: Permit,
         signal: &Suspended,
-    ) -> Result<Result<(), Box<(Error, Settled)>>, Error> {
+    ) -> Result<Option<(Error, Permit)>, Error> {
         permit.suspend();
         let (running, value) = (permit.running().clone(), signal.continuation().to_owned());
         let mut needs = proposal.needs(None, Vec::new());
@@ -97,10 +98,14 @@ impl Gate {
         let judge =
             move |view: &mut View<'_>| suspension::suspend(view, &proposal, &running, &value);
         // It is not tried again later: by then nobody would know to resume it.
-        let stored = self.writer().inbox().report(Duty::Report, needs, judge, |stored, _| {
-            permit.release();
-            stored
-        });
+        let stored =
+            self.writer().inbox().report(Duty::Report, needs, judge, |stored, _| match stored {
+                Ok(()) => {
+                    permit.release();
+                    None
+                }
+                Err(refusal) => Some((refusal, permit)),
+            });
         Ok(stored.await.map_err(|cause| not_stored(Outcome::Ambiguous, cause))?)
     }
 }

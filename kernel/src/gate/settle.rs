@@ -62,9 +62,9 @@ impl Permit {
         self.if_dropped = || Ending::Ambiguous("the call was dropped while it ran".to_owned());
     }
 
-    /// From here on, it is dropped only if the suspension cannot be stored.
+    /// From here on, being dropped means that the suspension was not stored.
     pub fn suspend(&mut self) {
-        self.if_dropped = || Ending::Ambiguous("not suspended: the store failed".to_owned());
+        self.if_dropped = || Ending::Ambiguous("not suspended: it was not stored".to_owned());
     }
 
     /// Gives up the duty to settle.

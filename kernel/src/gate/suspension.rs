@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::checks::{Objection, Proposal};
-use super::settle::{self, Ending, Running, Settled};
+use super::settle::{self, Ending, Running};
 use super::trail::{self, Trail};
 use super::{Config, limits, order};
 use crate::authority::Task;
@@ -13,20 +13,17 @@ use crate::store::{Continuation, Effect, EffectState};
 use crate::writer::View;
 use crate::{BudgetCharge, Error, Event, EventKind, Observation, Outcome, Reason, clock};
 
-/// Keeps the key for a later [`resume`]. An attempt that may not pause ends ambiguous, since its
-/// executor has run and will not say more.
+/// Keeps the key for a later [`resume`], or says why the attempt may not pause.
 pub fn suspend(
     view: &mut View<'_>,
     proposal: &Proposal,
     running: &Running,
     value: &str,
-) -> Result<(), Box<(Error, Settled)>> {
+) -> Result<(), Error> {
     let mut trail = Trail::resume(running.receipt.clone(), view.now);
-    pause(view, proposal, &mut trail, running.holds_key, value).map_err(|refusal| {
-        let ending =
-            Ending::Ambiguous(limits::error_text(format_args!("not suspended: {refusal}")));
-        Box::new((refusal, settle::settle(view, trail, running.holds_key, &ending)))
-    })
+    let paused = pause(view, proposal, &mut trail, running.holds_key, value);
+    trail.flush(view);
+    paused
 }
 
 fn pause(
@@ -69,7 +66,6 @@ fn pause(
         EventKind::ExecutionSuspended,
         Object::new().raw("held", holds_key).raw("round", round),
     );
-    trail.flush(view);
     Ok(())
 }
 

@@ -185,8 +185,8 @@ impl State {
                 (true, false, _) | (false, false, None) => return Ok(()),
                 (true, true, _) => break,
                 (false, true, None) => tracing::warn!(
-                    "revocations are acknowledged to reach the next page, and a restart will not \
-                     know of them; keep them in a file with `Revocations::kept_in`"
+                    "revocations are acknowledged to reach the next page, and no restart or other \
+                     process will know of them; keep them in a file with `Revocations::kept_in`"
                 ),
                 (false, _, Some(_)) => {}
             }

@@ -50,6 +50,12 @@ pub trait Store: Send + Sync {
         visit: &mut dyn FnMut(Row) -> ControlFlow<()>,
     ) -> Result<(), StoreError>;
 
+    /// Waits until all that a read can see is as durable as a commit. A gate calls it before it
+    /// believes that a commit of unknown fate took effect. Most stores show nothing sooner.
+    fn make_durable(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Whether two transactions on different keys can run side by side. It affects only speed.
     fn is_concurrent(&self) -> bool {
         false

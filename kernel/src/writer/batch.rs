@@ -109,6 +109,15 @@ impl BatchWriter {
 
     /// Whether a commit of unknown fate stored this request's receipt after all.
     pub(super) fn has_landed(&self, request: &Request) -> Result<bool, StoreError> {
+        if !self.shows_receipt(request)? {
+            return Ok(false);
+        }
+        contained(|| self.store.make_durable())?;
+        // Another server may have taken over in between.
+        self.shows_receipt(request)
+    }
+
+    fn shows_receipt(&self, request: &Request) -> Result<bool, StoreError> {
         let Duty::Settle(id) = &request.duty else { return Ok(false) };
         let mut is_there = false;
         for &seq in &request.maybe_at {

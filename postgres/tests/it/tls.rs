@@ -3,14 +3,18 @@
 use std::fs;
 
 use ctrlrun_testbed::{Postgres, fixture};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType,
+    IsCa, KeyIdMethod, KeyPair, date_time_ymd,
+};
 
 use super::{ask, assert_refused};
 
 const IS_ENCRYPTED: &str = "ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
 
-fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
+fn authority(name: &str, until: i32) -> CertifiedIssuer<'static, KeyPair> {
     let mut params = CertificateParams::default();
+    params.not_after = date_time_ymd(until, 1, 1);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.distinguished_name.push(DnType::CommonName, name);
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
@@ -19,14 +23,15 @@ fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
 #[test]
 fn a_certificate_is_checked_as_far_as_libpq_checks_it() {
     let Some(server) = Postgres::start() else { return };
-    let (ours, key) = (authority("ours"), KeyPair::generate().unwrap());
+    let (ours, key) = (authority("ours", 4000), KeyPair::generate().unwrap());
     let leaf = CertificateParams::new(["db.test".to_owned()]).unwrap().signed_by(&key, &ours);
     server.present(&leaf.unwrap().pem(), &key.serialize_pem());
     let home = tempfile::tempdir().unwrap();
-    let [right, wrong] = [("right", ours), ("wrong", authority("theirs"))].map(|(name, it)| {
-        fs::write(home.path().join(name), it.pem()).unwrap();
-        home.path().join(name).display().to_string()
-    });
+    let [right, wrong] =
+        [("right", ours), ("wrong", authority("theirs", 4000))].map(|(name, it)| {
+            fs::write(home.path().join(name), it.pem()).unwrap();
+            home.path().join(name).display().to_string()
+        });
     let url = |host: &str, query: &str| {
         format!("postgres://postgres@{host}:{}/postgres?hostaddr=127.0.0.1&{query}", server.port())
     };
@@ -67,4 +72,33 @@ fn a_version_1_certificate_is_refused_by_name() {
         |name| fs::read_to_string(fixture(&format!("identity/test-only-{name}.pem"))).unwrap();
     server.present(&read("v1-certificate"), &read("rsa"));
     assert_refused(ask(&server.managed_url(), &[], "1"), "version 1");
+}
+
+#[test]
+fn a_root_or_a_revocation_list_that_has_expired_vouches_for_nothing() {
+    let Some(server) = Postgres::start() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    for (root_until, list_until, accepted) in
+        [(4000, 4000, true), (2001, 4000, false), (4000, 2001, false)]
+    {
+        let (root, key) = (authority("ours", root_until), KeyPair::generate().unwrap());
+        let leaf = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &root);
+        server.present(&leaf.unwrap().pem(), &key.serialize_pem());
+        let list = CertificateRevocationListParams {
+            this_update: date_time_ymd(2000, 1, 1),
+            next_update: date_time_ymd(list_until, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: Vec::new(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        let mut url = server.url().replace("disable", "verify-full");
+        for (name, pem) in
+            [("sslrootcert", root.pem()), ("sslcrl", list.signed_by(&root).unwrap().pem().unwrap())]
+        {
+            fs::write(folder.path().join(name), pem).unwrap();
+            url += &format!("&{name}={}", folder.path().join(name).display());
+        }
+        assert_eq!(ask(&url, &[], "1").is_ok(), accepted, "{root_until} {list_until}");
+    }
 }

@@ -70,6 +70,7 @@ fn what_cannot_be_honoured_is_refused_by_name_and_no_password_is_quoted() {
     for (url, words) in [
         ("host=db password=s3cret", "`key=value`"),
         ("postgres://a:s3cret@db?sslmode=verify_full", "sslmode must be one of"),
+        ("postgres://a:s3cret@db?sslmode=", "sslmode must be one of"),
         ("postgres://a:s3cret@db?sslmod=require", "did you mean `sslmode`"),
         ("postgres://a:s3cret@db?require_auth=scram-sha-256", "require_auth is not supported"),
         ("postgres://a:s3cret@db?gssencmode=require", "gssencmode"),

@@ -39,7 +39,10 @@ pub fn learn(
                 "aborted" => return Err(cause),
                 // A crash can lose an id, which the server then gives to another transaction.
                 "committed" if now != incarnation => return unknown("was cut off by a restart"),
-                "committed" if standbys.is_empty() || is_replicated(store, incarnation) => {
+                "committed"
+                    if standbys.is_empty()
+                        || replicate(store).is_ok_and(|it| it == incarnation) =>
+                {
                     return Ok(());
                 }
                 "committed" => return unknown("has not reached the synchronous standby"),
@@ -52,16 +55,17 @@ pub fn learn(
     unknown("could not be traced in time")
 }
 
-/// Waits until the standbys have all that the server has committed.
+/// Waits until the standbys have all that the server has committed, and returns its incarnation.
 ///
 /// A commit shows on the primary as soon as its wait for them is cut short. The log goes to them
 /// in order, so a later commit that they confirm vouches for it. Locking a row gives that one
 /// something to log.
-fn is_replicated(store: &Postgres, incarnation: &str) -> bool {
-    let (flush, head) = (text::flush(store.durability), &store.prefix);
-    let barrier = format!("SELECT {INCARNATION}, {flush} FROM {head}receipt_chain FOR KEY SHARE");
-    store.pool.begin(&barrier, false).is_ok_and(|(connection, outcomes)| {
-        store.pool.put_back(connection);
-        !outcomes[0].was_warned_of && outcomes[0].value(0).as_deref() == Some(incarnation)
-    })
+pub fn replicate(store: &Postgres) -> Result<String, StoreError> {
+    let (flush, schema) = (text::flush(store.durability), &store.prefix);
+    let barrier = format!("SELECT {INCARNATION}, {flush} FROM {schema}receipt_chain FOR KEY SHARE");
+    let (connection, outcomes) = store.pool.begin(&barrier, false)?;
+    store.pool.put_back(connection);
+    let confirmed = outcomes[0].value(0).filter(|_| !outcomes[0].was_warned_of);
+    confirmed
+        .ok_or_else(|| StoreError::Unavailable("no synchronous standby confirms it".to_owned()))
 }

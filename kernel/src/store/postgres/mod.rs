@@ -202,6 +202,10 @@ impl Store for Postgres {
         result
     }
 
+    fn make_durable(&self) -> Result<(), StoreError> {
+        fate::replicate(self).map(drop)
+    }
+
     fn is_concurrent(&self) -> bool {
         true
     }

@@ -59,12 +59,13 @@ impl<'a> Script<'a> {
     }
 }
 
-/// An expression that sets what this transaction's commit waits for.
+/// Expressions that set what this transaction's commit waits for.
 pub fn flush(durability: Durability) -> &'static str {
     match durability {
-        // A setting that waits for more, or for less of a standby, is the owner's choice.
+        // A setting that waits for more, or for less of a standby, is the owner's choice. A warning
+        // is the only sign that the wait was cancelled.
         Durability::Full => {
-            "set_config('synchronous_commit', \
+            "set_config('client_min_messages', 'warning', true), set_config('synchronous_commit', \
              replace(current_setting('synchronous_commit'), 'off', 'on'), true)"
         }
         Durability::Normal => "set_config('synchronous_commit', 'off', true)",

@@ -53,7 +53,10 @@ fn connections_to_a_server_that_takes_no_more_writes_are_given_up() {
 #[test]
 fn a_commit_that_the_standby_lacks_dispatches_nothing() {
     let Some((primary, standby)) = pair() else { return };
-    let (gate, _) = gate(open(&primary.store_url(&primary.create_schema())).unwrap());
+    // The server's warning is the only sign of a cancelled wait.
+    let quiet =
+        primary.store_url(&primary.create_schema()) + "&options=-cclient_min_messages%3Derror";
+    let (gate, _) = gate(open(&quiet).unwrap());
     standby.stop();
     for how in ["cancel", "terminate"] {
         let error = std::thread::scope(|scope| {
@@ -67,4 +70,31 @@ fn a_commit_that_the_standby_lacks_dispatches_nothing() {
         });
         assert!(error.to_string().contains("has not reached the synchronous standby"), "{error}");
     }
+}
+
+#[test]
+fn an_outcome_that_only_the_primary_has_is_stored_again_after_a_failover() {
+    let Some((primary, standby)) = pair() else { return };
+    let schema = primary.create_schema();
+    let (gate, _) = gate(open(&url([&primary, &standby], &schema)).unwrap());
+    let cut_off = |_: &_| {
+        standby.sql("ALTER SYSTEM SET primary_conninfo = ''; SELECT pg_reload_conf()");
+        primary.wait_until("NOT EXISTS (SELECT FROM pg_stat_replication)");
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let caller = scope.spawn(|| gate.call_blocking(call("pay", "k"), cut_off).unwrap_err());
+        while !caller.is_finished() {
+            primary.sql(&format!("SELECT pg_cancel_backend(pid) {WAITING}"));
+        }
+    });
+    // The gate has seen its receipt on the primary by the time that it waits again.
+    primary.wait_until(&format!("EXISTS (SELECT {WAITING})"));
+    primary.stop();
+    standby.promote();
+    super::outcomes::until(|| gate.unstored_outcomes() == 0);
+    assert_eq!(
+        (state(&gate, "k"), gate.records().check_chain().unwrap().verified),
+        ("committed", 1)
+    );
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ctrlrun_kernel::store::*;
 use ctrlrun_kernel::*;
@@ -68,8 +68,11 @@ fn troubled(backend: &Backend) -> (Gate, Arc<Troubled>) {
     (gate(store.clone()).0, store)
 }
 
+#[track_caller]
 pub fn until(mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
     while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(300), "it never came about");
         std::thread::sleep(Duration::from_millis(1));
     }
 }
@@ -144,17 +147,21 @@ fn an_outcome_outlives_its_gate() {
 
 #[test]
 fn a_suspension_that_is_not_stored_ends_ambiguous() {
-    for trouble in [Trouble::Locked, Trouble::Unknown { lands: true }] {
+    let landed = Trouble::Unknown { lands: true };
+    for (trouble, continuation) in
+        [(Trouble::Locked, "later"), (landed, "later"), (landed, "not\nvalid")]
+    {
         let backend = Backend::sqlite();
         let (gate, store) = troubled(&backend);
         let suspend = |_: &Action| {
             store.troubles.lock().unwrap().push_back(trouble);
-            Err(Suspended::new("later").into())
+            Err(Suspended::new(continuation).into())
         };
         assert!(gate.call_blocking::<()>(call("pay", "k"), suspend).unwrap_err().executor_ran());
         until(|| state(&gate, "k") == "ambiguous");
         let resumed = block_on(gate.resume::<(), _>("later", |_| async { unreachable!() }));
         assert!(!resumed.unwrap_err().executor_ran());
+        assert_eq!(results(&gate), ["ambiguous"]);
     }
 }
 

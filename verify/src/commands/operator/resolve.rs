@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     attempt: Option<u32>,
     /// Who resolves. Nothing checks the name; --token-file proves one
-    #[arg(long, value_name = "WHO", default_value = LOCAL, conflicts_with = "token_file")]
+    #[arg(long, value_name = "WHO", default_value = LOCAL, value_parser = unproven, conflicts_with = "token_file")]
     by: String,
     /// What shows that it did or did not happen, for the record
     #[arg(long, value_name = "TEXT")]
@@ -33,6 +33,16 @@ pub struct Args {
     token: TokenArgs,
     #[command(flatten)]
     store: StoreArgs,
+}
+
+/// A name that cannot be taken for one that a token proved, or for a hook's.
+fn unproven(name: &str) -> Result<String, &'static str> {
+    if name != LOCAL
+        && ["cli:", "reconcile:"].iter().any(|start| name.trim_start().starts_with(start))
+    {
+        return Err("`cli:` marks a name from --token-file, and `reconcile:` a hook");
+    }
+    Ok(name.to_owned())
 }
 
 pub fn run(args: Args) -> Outcome {

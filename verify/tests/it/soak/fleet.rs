@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use rand::{RngExt, rngs::StdRng};
 use serde_json::json;
@@ -15,6 +16,7 @@ use super::worker::{Entry, Order, Run, Sight};
 use super::{actions, pause, seeded};
 
 const PROCESSES: usize = 8;
+const STUCK: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy)]
 pub enum Mishap {
@@ -91,8 +93,15 @@ impl Fleet {
         worker
     }
 
+    #[track_caller]
     fn until(&mut self, holds: impl Fn(&Log) -> bool) {
+        let began = Instant::now();
         while !holds(&self.log.lock().unwrap()) {
+            assert!(
+                began.elapsed() < STUCK,
+                "stuck, having seen {:?}",
+                self.log.lock().unwrap().sights
+            );
             assert!(self.workers.iter_mut().all(|worker| worker.try_wait().unwrap().is_none()));
             pause();
         }
