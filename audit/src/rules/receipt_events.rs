@@ -50,7 +50,8 @@ pub fn judge(known: &Known, action: &Action) -> Found {
         let is_settled = before != (found.violations.len(), found.notes.len())
             || action.count(kind) == 1 && demanded == 1;
         if is_whole && !is_settled && !action.receipts.is_empty() {
-            action.of(kind).for_each(|event| find_receipt(&mut found, action, event));
+            let standing = action.of(kind).filter(|event| !is_superseded(action, event));
+            standing.for_each(|event| find_receipt(&mut found, action, event));
         }
     }
     let mut blocked = action.receipts.iter().filter(|receipt| receipt.ending == Ending::Blocked);
@@ -61,6 +62,16 @@ pub fn judge(known: &Known, action: &Action) -> Found {
         found.doubt(Remark::EventAbsent, receipt.name.order(), &row);
     }
     found
+}
+
+/// A call is judged again once its reconcile hook has answered, and another grant may decide it then.
+fn is_superseded(action: &Action, event: &Event) -> bool {
+    let asked = action.of(Kind::Reconciling).next().filter(|_| action.calls() == 1);
+    let verdicts = [Kind::Authorised, Kind::Unauthorised].map(|kind| action.of(kind).next_back());
+    event.kind == Kind::Authorised
+        && asked.is_some_and(|asked| {
+            event.stamp < asked.stamp && verdicts.iter().flatten().any(|it| it.stamp > asked.stamp)
+        })
 }
 
 fn find_event(found: &mut Found, action: &Action, receipt: &Receipt, kind: Kind) {

@@ -52,14 +52,14 @@ impl<'a, 'v> Admit<'a, 'v> {
             Check::Standing(standing) => {
                 let task = Task::Is(proposal.task.as_deref());
                 let checked = proposal.check_standing(standing, view, trail, task);
-                if standing == Standing::Policy {
-                    checks::evaluated(trail);
-                    // They are stored already, unless another grant has come to decide.
-                    if progress.reconciled
-                        && trail.receipt.authority_grant_id == progress.announced_grant
-                    {
-                        trail.forget_events();
+                let is_announced = trail.receipt.authority_grant_id == progress.announced_grant;
+                match (standing, progress.reconciled) {
+                    (Standing::Policy, false) => checks::evaluated(trail),
+                    // Its event is stored already, unless another grant has come to decide.
+                    (Standing::Authority, true) if checked.is_ok() && is_announced => {
+                        trail.forget_events()
                     }
+                    _ => {}
                 }
                 checked?;
             }

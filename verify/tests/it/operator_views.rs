@@ -29,6 +29,11 @@ fn a_yes_with_no_token_leaves_a_request_that_needs_a_role_waiting_and_a_no_is_si
     assert_eq!(project.json("approvals")[0]["status"], "pending");
     project.ok(&format!("deny {id}"));
     assert!(project.ok("approvals --all").contains("denied by    cli:local"));
+
+    let (gate, wire) = (project.gate(), request("bøt", "wire", "2"));
+    let id = text(&call(&gate, &wire)["request"]).to_owned();
+    project.ok(&format!("approve {id} --unverified"));
+    assert_eq!(call(&gate, &with(wire, "approval", id))["outcome"], "done");
 }
 
 #[test]

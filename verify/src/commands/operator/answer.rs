@@ -21,14 +21,23 @@ pub struct Args {
     store: StoreArgs,
 }
 
-pub fn approve(args: Args) -> Outcome {
+#[derive(clap::Args)]
+pub struct ApproveArgs {
+    #[command(flatten)]
+    answer: Args,
+    /// Say yes with no token though the request names a role, for a gate that verifies no approver
+    #[arg(long, conflicts_with = "token_file")]
+    unverified: bool,
+}
+
+pub fn approve(ApproveArgs { answer: args, unverified }: ApproveArgs) -> Outcome {
     let (id, operator, approver) = (&args.request_id, args.store.operator()?, args.token.verify()?);
     let request = operator.records().approval(id)?;
     let request = request.ok_or_else(|| Failure::refused(format!("there is no request {id}")))?;
     let action = permitted(&request).ok_or_else(|| Failure::refused(ALTERED))?;
     let objection = match &approver {
         Some(approver) => unfit(approver, &request, &action),
-        None => needs_token(&request),
+        None => needs_token(&request).filter(|_| !unverified),
     };
     if let Some(why) = objection {
         return Err(Failure::refused(format!("{why}; nothing was recorded")));
@@ -76,7 +85,8 @@ fn needs_token(request: &Approval) -> Option<String> {
     let waits = request.status == ApprovalStatus::Pending && request.approvals_required <= 1;
     let needed = request.required_roles.first().filter(|_| waits)?;
     Some(format!(
-        "{} demands the role {}, which only a token can show: give --token-file",
+        "{} demands the role {}, which only a token can show: give --token-file, or --unverified \
+         if the gate verifies no approver",
         needed.control, needed.role
     ))
 }

@@ -35,7 +35,7 @@ pub enum Command {
     /// List the requests that wait, and what a yes would permit
     Approvals(approvals::Args),
     /// Say yes to a request
-    Approve(answer::Args),
+    Approve(answer::ApproveArgs),
     /// Say no to a request
     Deny(answer::Args),
     /// List a store's effects

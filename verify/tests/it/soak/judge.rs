@@ -121,8 +121,6 @@ pub fn judge(url: &str, log: &Log, audit: &AuditReport) {
         audit.problems
     );
     let notes: Vec<_> = audit.notes.iter().map(|note| (&*note.kind, note.count)).collect();
-    let is_odd = |note: &&Note| ["raced_revocation", "records_differ"].contains(&&*note.kind);
-    assert_eq!(audit.notes.iter().find(is_odd).map(|note| &note.rows), None);
 
     let twice = deeds.values().filter(|count| **count > 1).count();
     eprintln!(
@@ -132,4 +130,6 @@ pub fn judge(url: &str, log: &Log, audit: &AuditReport) {
         chain.verified,
         log.sights
     );
+    let is_odd = |note: &&Note| ["raced_revocation", "records_differ"].contains(&&*note.kind);
+    assert_eq!(audit.notes.iter().find(is_odd).map(|note| &note.rows), None);
 }

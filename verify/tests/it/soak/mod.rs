@@ -35,9 +35,15 @@ fn seeded() -> StdRng {
     StdRng::seed_from_u64(setting("CTRLRUN_SOAK_SEED", 1))
 }
 
+/// About how many calls are charged to the budget. Each that it refuses reads every unresolved effect,
+/// and a long soak leaves tens of thousands.
+fn charged_calls() -> u64 {
+    (actions() / 5).min(3000)
+}
+
 /// Low enough to be reached part of the way through.
 fn limit() -> u64 {
-    actions() / 20
+    charged_calls() / 4
 }
 
 fn policy() -> Policy {

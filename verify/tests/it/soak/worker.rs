@@ -14,7 +14,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{AMOUNT, pause, policy};
+use super::{AMOUNT, actions, charged_calls, pause, policy};
 
 const CLIENTS: u64 = 4;
 const LOST_REQUEST: &str = "the request was lost";
@@ -161,9 +161,11 @@ impl Client<'_> {
             false => self.random.random_range(0..=front),
         };
         let (key, kid) = (key.to_string(), format!("kid-{}", front / 200));
-        let callers =
-            [("pay", "bot"), ("pay", "bot"), ("pay", "spender"), ("refund", "bot"), ("pay", &kid)];
-        let (name, agent) = callers[self.random.random_range(0..callers.len())];
+        let callers = [("pay", "bot"), ("pay", "bot"), ("refund", "bot"), ("pay", &kid)];
+        let (name, agent) = match self.random.random_range(0..actions()) < charged_calls() {
+            true => ("pay", "spender"),
+            false => callers[self.random.random_range(0..callers.len())],
+        };
         let deed = match self.random.random_range(0..100) {
             0..2 if (name, agent) == ("pay", "bot") => Deed::Dawdles,
             ..20 => Deed::Declines,
