@@ -110,14 +110,16 @@ impl Address {
         let mut url = format!("postgresql://{user}{password}@{place}?sslmode=disable");
         // Whoever is given the URL inherits the variables, which outrank what it leaves out. Not
         // every client knows these parameters, so they are given only then.
-        for (name, value) in [("hostaddr", "127.0.0.1"), ("channel_binding", "disable")] {
+        let inherited = |name| {
             let is_typed = self.url.query.iter().any(|pair| pair.name == name);
-            if self.parameters.get(name).is_some() && !is_typed {
+            self.parameters.get(name).filter(|_| !is_typed)
+        };
+        for (name, value) in [("hostaddr", "127.0.0.1"), ("channel_binding", "disable")] {
+            if inherited(name).is_some() {
                 url += &format!("&{name}={value}");
             }
         }
-        let is_typed = self.url.query.iter().any(|pair| pair.name == "sslrootcert");
-        if self.parameters.get("sslrootcert") == Some("system") && !is_typed {
+        if inherited("sslrootcert") == Some("system") {
             url += "&sslrootcert=";
         }
         url

@@ -153,6 +153,10 @@ impl Rules for Tampering<'_> {
         }
         self.rules.seal(head, receipts)
     }
+
+    fn revokes(&self) -> bool {
+        self.rules.revokes()
+    }
 }
 
 impl Faulty {
@@ -209,6 +213,10 @@ impl Store for Faulty {
             }
             visit(row)
         })
+    }
+
+    fn make_durable(&self) -> Result<(), StoreError> {
+        self.inner.make_durable()
     }
 
     fn clock(&self) -> Result<Option<Timestamp>, StoreError> {

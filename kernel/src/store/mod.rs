@@ -111,6 +111,12 @@ pub struct Wanted {
     pub tallies: Vec<SumQuery>,
 }
 
+impl Wanted {
+    pub(crate) fn names_delegations(&self) -> bool {
+        !(self.delegations.is_empty() && self.delegations_of.is_empty())
+    }
+}
+
 /// A sum over the ledger rows of one metric of one grant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SumQuery {

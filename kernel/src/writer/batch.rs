@@ -219,7 +219,7 @@ impl Rules for Pass<'_> {
         let now = time::to_micros(writer.clock.now());
         let now = self.before.map_or(now, |before| before.max(now));
         writer.budgets.load(&snapshot.sums, &snapshot.ledger);
-        if !(wanted.delegations.is_empty() && wanted.delegations_of.is_empty()) {
+        if wanted.names_delegations() {
             writer.refresh_delegations(std::mem::take(&mut snapshot.delegations));
         }
         let skew = writer.skew.unreported.clone();

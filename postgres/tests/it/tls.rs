@@ -56,6 +56,10 @@ fn a_certificate_is_checked_as_far_as_libpq_checks_it() {
     }
     let required = url("db.test", "sslmode=require");
     assert_refused(ask(&format!("{required}&sslrootcert=/absent"), &[], "1"), "sslrootcert");
+    let locked = home.path().join("key");
+    fs::write(&locked, "-----BEGIN ENCRYPTED PRIVATE KEY-----").unwrap();
+    let with_key = format!("{required}&sslcert={right}&sslkey={}", locked.display());
+    assert_refused(ask(&with_key, &[], "1"), "it is encrypted");
     fs::create_dir(home.path().join(".postgresql")).unwrap();
     fs::copy(wrong, home.path().join(".postgresql/root.crt")).unwrap();
     assert_refused(ask(&required, &[("HOME", home.path().to_str().unwrap())], "1"), "TLS failed");

@@ -73,6 +73,8 @@ fn what_cannot_be_honoured_is_refused_by_name_and_no_password_is_quoted() {
         ("postgres://a:s3cret@db?sslmode=", "sslmode must be one of"),
         ("postgres://a:s3cret@db?sslmod=require", "did you mean `sslmode`"),
         ("postgres://a:s3cret@db?require_auth=scram-sha-256", "require_auth is not supported"),
+        ("postgres://a:s3cret@db?requirepeer=postgres", "requirepeer is not supported"),
+        ("postgres://a:s3cret@db?sslcrldir=/lists", "sslcrldir is not supported"),
         ("postgres://a:s3cret@db?gssencmode=require", "gssencmode"),
         ("postgres://a:s3cret@db?sslrootcert=system&sslmode=require", "verify-full"),
         ("postgres://a:x/s3cret@db/gate", "%2F"),

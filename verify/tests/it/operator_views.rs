@@ -67,6 +67,7 @@ fn a_resolution_records_who_and_why() {
     let project = Project::new();
     call(&project.gate(), &with(request("bøt", "pay", "1"), "lose_reply", true));
     project.fails("resolve pay:1 --committed --by cli:ann", 2, "--token-file");
+    project.fails(&format!("resolve pay:1 --committed --reason {}", "x".repeat(2049)), 1, "2,048");
     project.ok("resolve pay:1 --committed --attempt 1 --by ann --reason statement-line-7");
     let history = &project.json("inspect pay:1")[0];
     let event = history["events"].as_array().unwrap().last().unwrap();

@@ -9,7 +9,7 @@ use ctrlrun_postgres::{Address, Outcome, Purpose};
 use super::connection::Connection;
 use crate::store::StoreError;
 
-/// How long an open store keeps trying to connect, so that a restart loses no outcome.
+/// How long an open store keeps trying to connect, so that a quick restart fails no call.
 const RECONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -85,7 +85,7 @@ pub fn transact(
     script.add("BEGIN ISOLATION LEVEL READ COMMITTED", &[]);
     let flush = text::flush(store.durability);
     let identity = script.add(&format!("SELECT pg_current_xact_id(), {SETTINGS}, {flush}"), &[]);
-    if !(wanted.delegations.is_empty() && wanted.delegations_of.is_empty()) {
+    if wanted.names_delegations() {
         // Both a revocation and a call read the clock under this lock, so no call is judged at a
         // time after `revoked_at` and yet on the row from before it. It is every writer's first lock.
         let kind = if rules.revokes() { "" } else { "_shared" };
