@@ -18,6 +18,7 @@ import keyword
 import os
 import queue
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
@@ -56,8 +57,12 @@ CAPABILITIES_SINCE = {
     4: "ceilings tokens preconditions transport clock_skew",
     5: "approvers approved_policy revocation",
     6: "tasks budgets scope",
+    7: "hops upstreams anchors prunes holds old_receipts",
 }
-EXTRAS = {"postgres": "psycopg", "revocation": "jwt"}
+# The module without which there is no such feature. Release 0.10 writes v7, and has no retention.
+EXTRAS = {"postgres": "psycopg", "revocation": "jwt"} | dict.fromkeys(
+    ["anchors", "prunes", "holds", "old_receipts"], "ctrlrun.retention"
+)
 
 
 def module(name: str) -> Any:
@@ -85,6 +90,15 @@ def principal(who: Json) -> Any:
         issuer=who.get("issuer"),
         expires_at=datetime.fromisoformat(expires_at) if expires_at else None,
     )
+
+
+def read_grant(grant: Json) -> Any:
+    return module("authority").grant_from_yaml(json.dumps(grant, ensure_ascii=False))
+
+
+def verdict(report: Any) -> Json:
+    breaks = [{"name": found.name, "seq": found.seq} for found in report.breaks]
+    return {"intact": report.ok, "breaks": breaks}
 
 
 def acting_as(who: Json | None) -> Any:
@@ -151,6 +165,30 @@ class Provider:
 
     def __init__(self, resolve: Callable[[Any], Any]) -> None:
         self.resolve = resolve
+
+
+class AnchorProvider:
+    """The grader's anchor provider, for one request."""
+
+    def __init__(self, call_remote: Callable[..., Any]) -> None:
+        self.call_remote = call_remote
+
+    def make(self, seq: int, hash: str, kind: str) -> tuple[str, datetime]:
+        made = self.call_remote("anchor_make", anchor={"seq": seq, "hash": hash, "kind": kind})
+        return made["token"], datetime.fromisoformat(made["at"])
+
+    def check(self, seq: int, hash: str, token: str) -> Any:
+        return self.call_remote("anchor_check", anchor={"seq": seq, "hash": hash, "token": token})
+
+    def since(self, seq: int) -> list[Any]:
+        return [
+            module("anchor").Anchor(**{**it, "at": datetime.fromisoformat(it["at"])})
+            for it in self.call_remote("anchor_since", anchor={"seq": seq})
+        ]
+
+    def latest(self) -> tuple[int, str] | None:
+        latest = self.call_remote("anchor_latest")
+        return None if latest is None else (latest["seq"], latest["token"])
 
 
 class Http:
@@ -417,6 +455,11 @@ class Driver:
             newer["approver_identity"] = ctrlrun.ApproverIdentity(nobody, ROLES_CLAIM)
         if settings["require_approved_policy"]:
             newer["require_approved_policy"] = True
+        if "upstream" in settings:
+            newer["upstream"] = settings["upstream"]
+        # Observations belong to the process, and a new kernel starts with none.
+        if observations := sys.modules.get("ctrlrun.upstream"):
+            observations.forget()
         self.control = ctrlrun.Control(
             policy,
             self.store,
@@ -437,7 +480,8 @@ class Driver:
             hook: functools.partial(self.provider, serving, hook)
             for hook in call.get("providers", [])
         }
-        options |= {name: call[name] for name in ("task", "reconcile_eagerly") if name in call}
+        passed_on = ("task", "hop", "reconcile_eagerly")
+        options |= {name: call[name] for name in passed_on if name in call}
         with serving.blocks:
             serving.enter_blocks()
             if call["entry"] != "execute" and can_protect(call):
@@ -537,10 +581,25 @@ class Driver:
         )
 
     def op_delegate(self, delegate: Json) -> Json:
-        text = json.dumps(delegate["grant"], ensure_ascii=False)
-        grant = module("authority").grant_from_yaml(text)
-        created = self.control.delegate(delegate["parent"], grant, by=principal(delegate["by"]))
+        grant, by = read_grant(delegate["grant"]), principal(delegate["by"])
+        return {"delegation": self.control.delegate(delegate["parent"], grant, by=by).delegation_id}
+
+    def op_hop(self, hop: Json) -> Json:
+        grant, by = read_grant(hop["grant"]), principal(hop["by"])
+        created = self.control.hop(hop["parent"], grant, by=by, action_id=hop.get("action_id"))
         return {"delegation": created.delegation_id}
+
+    def op_observe(self, seen: Json) -> None:
+        upstream, name, action = module("upstream"), seen["upstream"], seen["action"]
+        if "certificate" in seen:
+            upstream.observe_certificate(name, bytes.fromhex(seen["certificate"]))
+        elif "entry" in seen:
+            upstream.observe_tool_schema(name, action, seen["entry"])
+        # The package has no call that takes a digest.
+        elif action is None:
+            upstream._CERTS[name] = seen["digest"]
+        else:
+            upstream._TOOLS[name, action] = seen["digest"]
 
     def op_revoke(self, revoke: Json) -> None:
         self.control.revoke(revoke["delegation"], by=revoke["by"])
@@ -559,9 +618,34 @@ class Driver:
         return {"token": derive(wanted["effect_key"], wanted["attempt"])}
 
     def op_check_chain(self, _: Json) -> Json:
-        report = module("receipt").verify_chain(self.store)
-        breaks = [{"name": found.name, "seq": found.seq} for found in report.breaks]
-        return {"intact": report.ok, "breaks": breaks}
+        return verdict(module("receipt").verify_chain(self.store))
+
+    def anchor_provider(self) -> AnchorProvider:
+        return AnchorProvider(functools.partial(self.call_remote, self.serving))
+
+    def op_anchor(self, _: Json) -> None:
+        module("anchor").make_anchor(self.store, self.anchor_provider())
+
+    def op_check_anchors(self, _: Json) -> Json:
+        report = module("anchor").verify_anchors(self.store, self.anchor_provider())
+        counts = {name: getattr(report, name) for name in ("unavailable", "checked", "superseded")}
+        return verdict(report) | counts
+
+    def op_prune(self, prune: Json) -> None:
+        module("retention").prune(
+            self.store,
+            through=prune["through"],
+            older_than=timedelta(seconds=prune["older_than_seconds"]),
+            anchor=self.anchor_provider(),
+            now=self.clock(),
+        )
+
+    def op_place_hold(self, hold: Json) -> None:
+        fields = [hold[name] for name in ("hold_id", "from_seq", "to_seq", "reason", "by")]
+        self.store.put_hold(module("retention").Hold(*fields, self.clock()))
+
+    def op_release_hold(self, hold: Json) -> None:
+        self.store.release_hold(hold["hold_id"], by=hold["by"], at=self.clock())
 
 
 class Lane:

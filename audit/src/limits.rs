@@ -1,14 +1,26 @@
 //! What an audit cannot see, in general and for each guarantee.
 
-use ctrlrun_reports::GuaranteeId::{self, *};
+use ctrlrun_reports::CatalogueId::{self, *};
 
 use crate::facts::known::Known;
 use crate::source::evidence::Medium;
 
-pub fn general(known: &Known, has_log: bool, is_reconciled: bool) -> Vec<String> {
+pub fn general(
+    known: &Known,
+    has_log: bool,
+    is_reconciled: bool,
+    is_anchored: bool,
+) -> Vec<String> {
     let mut limits = vec![
-        "A writer who rewrites every table consistently is invisible, unless the head is checked \
-         against one kept elsewhere (--expect-head).",
+        match is_anchored {
+            true => {
+                "A writer who rewrites every table consistently is invisible after the last anchor."
+            }
+            false => {
+                "A writer who rewrites every table consistently is invisible, unless the head is \
+                 checked against one kept elsewhere (--expect-head)."
+            }
+        },
         match is_reconciled {
             true => {
                 "An action that never went through the gate shows only if the provider's file has it."
@@ -17,8 +29,13 @@ pub fn general(known: &Known, has_log: bool, is_reconciled: bool) -> Vec<String>
                 "An action that never went through the gate leaves no record. The provider's own file would show it (--against)."
             }
         },
-        "Times and approvers are as the writers recorded them, and anchors were not shown to their \
-         provider.",
+        match is_anchored {
+            true => "Times and approvers are as the writers recorded them.",
+            false => {
+                "Times and approvers are as the writers recorded them, and anchors were not shown \
+                 to their provider."
+            }
+        },
     ];
     match known.medium {
         Medium::Export => limits.push(
@@ -34,11 +51,28 @@ pub fn general(known: &Known, has_log: bool, is_reconciled: bool) -> Vec<String>
     limits.into_iter().map(str::to_owned).collect()
 }
 
+/// What the store has that only a later catalogue covers.
+pub fn ungraded(known: &Known) -> Vec<&'static str> {
+    let retention = &known.retention;
+    let features = [
+        (G25, "hops", known.delegations.iter().any(|(_, it)| it.is_hop())),
+        (G28, "anchors", !retention.anchors.is_empty()),
+        (G29, "prunes", retention.checkpoint.is_some()),
+        (G30, "holds", !retention.holds.is_empty()),
+    ];
+    let ungraded = features.into_iter().filter(|(id, _, has)| *has && !known.catalogue.has(*id));
+    ungraded.map(|(_, name, _)| name).collect()
+}
+
 /// Why there was nothing to try a guarantee's rules on.
-pub fn lacks(guarantee: GuaranteeId, known: &Known) -> String {
+pub fn lacks(guarantee: CatalogueId, known: &Known) -> String {
     let is_export = known.is_export();
     match guarantee {
-        G1 | G5 | G6 | G9 | G10 | G21 | G22 if is_export => "needs the store, not an export".into(),
+        G1 | G5 | G6 | G9 | G10 | G21 | G22 | G25 | G26 | G28 | G29 | G30 | G31 | G32
+            if is_export =>
+        {
+            "needs the store, not an export".into()
+        }
         G17 | G19 if is_export && known.survey.bound.is_empty() => {
             "an export does not show what an approval needed, and no supplied policy binds it"
                 .into()
@@ -48,13 +82,13 @@ pub fn lacks(guarantee: GuaranteeId, known: &Known) -> String {
              under"
                 .into()
         }
-        G11 | G12 | G13 | G20 => absent(guarantee).into(),
+        G11 | G12 | G13 | G20 | G27 | G28 | G29 | G30 | G31 | G32 => absent(guarantee).into(),
         _ if known.period.is_bounded() => format!("in the period, {}", absent(guarantee)),
         _ => absent(guarantee).into(),
     }
 }
 
-fn absent(guarantee: GuaranteeId) -> &'static str {
+fn absent(guarantee: CatalogueId) -> &'static str {
     match guarantee {
         G1 | G2 => "nothing ran on an approval",
         G3 => "nothing committed with an effect key",
@@ -79,5 +113,12 @@ fn absent(guarantee: GuaranteeId) -> &'static str {
         G22 => "nothing ran under a known budget",
         G23 => "nothing ran under a scope provider",
         G24 => "nothing ran under a known grant with `tasks`",
+        G25 | G26 => "nothing ran under a hop",
+        G27 => "observations of an upstream leave no record",
+        G28 => "no anchor was shown to its provider (--anchors)",
+        G29 | G32 => "the store was never pruned",
+        G30 => "the store has not had both a hold and a prune",
+        G31 => "no chained receipt is of an older schema",
+        _ => "the auditor has no rule for it",
     }
 }

@@ -1,10 +1,12 @@
 //! All that one audit can be asked for.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
 use ctrlrun_kernel::Policy;
-use ctrlrun_reports::ChainHead;
+use ctrlrun_kernel::retention::AnchorProvider;
 use ctrlrun_reports::internal::Days;
+use ctrlrun_reports::{Catalogue, ChainHead};
 
 use crate::findings::kinds::Remark;
 use crate::reconcile::provider::Provider;
@@ -20,6 +22,10 @@ pub struct Settings {
     pub policies: Vec<Policy>,
     /// A head that the chain must still hold.
     pub expected_head: Option<ChainHead>,
+    /// The guarantees that get a row.
+    pub catalogue: Catalogue,
+    /// Whom to show the store's anchors to.
+    pub anchors: Option<Arc<dyn AnchorProvider>>,
     /// Told the rows read so far, and about how many there are, if that is known.
     pub progress: Option<Box<Progress>>,
     /// Whether nobody is writing to the store, so that a missing receipt is not waited for.

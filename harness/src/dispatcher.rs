@@ -13,6 +13,7 @@ use ctrlrun_model::internal::{Arrival, Asked, Event, History, Step, StepId, Work
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
+use crate::anchors::AnchorProvider;
 use crate::error::{Error, Result};
 use crate::process::Process;
 use crate::remote::{Caller, Message, Remote};
@@ -95,6 +96,7 @@ pub struct Dispatcher {
     /// The longest that a call with no rival has taken to reach the remote.
     pub slowest: Duration,
     pub workers: Workers,
+    pub provider: AnchorProvider,
     pending: Vec<Pending>,
     /// Arrivals for no call of the history that was being recorded when they came.
     pub strays: Vec<Arrival>,
@@ -117,6 +119,7 @@ impl Dispatcher {
             history: History::default(),
             slowest: Duration::ZERO,
             workers: Workers::default(),
+            provider: AnchorProvider::default(),
             pending: Vec::new(),
             strays: Vec::new(),
             last_reply: Instant::now(),
@@ -415,7 +418,7 @@ impl Dispatcher {
     }
 
     fn take_hook_call(&mut self, call: HookCall, mut caller: Caller) {
-        let HookCall { id, hook, arguments, tokens, approval } = call;
+        let HookCall { id, hook, arguments, tokens, approval, anchor } = call;
         let id = StepId(id);
         if hook == Hook::Execute {
             let arrival = Arrival { step: id, at: self.clock.now(), arguments, tokens };
@@ -427,6 +430,17 @@ impl Dispatcher {
         }
         if let Some(approval) = approval.filter(|_| hook == Hook::Wait) {
             self.record(Event::AwaitsApproval(id, approval));
+        }
+        // The provider acts at once, and only its answer can be held.
+        let (asked, made) = (anchor.unwrap_or_default(), self.provider.anchors.len());
+        let provided = self.provider.answer(hook, &asked);
+        if self.provider.anchors.len() > made {
+            self.record(Event::Anchoring(format!("anchors {} as {:.20}", asked.seq, asked.kind)));
+        }
+        match (provided, self.position(id)) {
+            (Some(answer), Some(at)) => self.pending[at].step.providers.insert(0, (hook, answer)),
+            (Some(answer), None) => return caller.tell(&answer),
+            (None, _) => {}
         }
         if let Some(at) = self.position(id) {
             let is_alone = self.pending.len() == 1;

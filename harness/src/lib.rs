@@ -5,6 +5,7 @@
 
 #![allow(missing_docs, reason = "every item is internal")]
 
+mod anchors;
 mod cleanup;
 mod dispatcher;
 mod driver;
@@ -25,6 +26,7 @@ mod workers;
 /// What only the sibling crates use. No release promises any of it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::anchors::AnchorProvider;
     pub use crate::cleanup::{Cleanup, Leftover, ScratchFolder, remove_leftovers};
     pub use crate::dispatcher::{Hold, SOME_DAY};
     pub use crate::driver::DriverCommand;

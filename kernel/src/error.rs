@@ -207,7 +207,7 @@ reasons! {
     PolicyUnapproved = "policy_unapproved" as ActionDenied,
     /// The key has had `max_attempts` attempts.
     AttemptCeiling = "attempt_ceiling" as ActionDenied,
-    /// The action is pinned to an upstream, and this gate observes none.
+    /// The action is pinned to an upstream, of which this gate has not seen what is pinned.
     UpstreamUnverified = "upstream_unverified" as ActionDenied,
     /// The arguments lack an amount that a budget counts.
     BudgetUnmeasurable = "budget_unmeasurable" as InvalidArgument,
@@ -263,4 +263,6 @@ reasons! {
     LeaseLapsed = "lease_lapsed" as NotExecuted,
     /// The attempt reported after its key had been reopened, or its lease had run out.
     KeyLost = "key_lost" as InvalidArgument,
+    /// The last observation of the action's upstream does not fit its pin.
+    UpstreamMismatch = "upstream_mismatch" as ActionDenied,
 }

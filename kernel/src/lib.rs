@@ -35,12 +35,14 @@ mod names;
 mod policy;
 mod receipt;
 mod records;
+pub mod retention;
 mod rules;
 mod run;
 pub mod store;
 mod time;
 pub mod transport;
 pub mod turn;
+mod upstream;
 mod writer;
 mod yaml;
 
@@ -60,6 +62,7 @@ pub use receipt::{BudgetCharge, Observation, Outcome, Receipt};
 pub use records::{Listed, Records};
 pub use rules::chain::{Break, BreakKind, ChainReport};
 pub use run::{NoToken, NotExecuted, idempotency_token};
+pub use upstream::Upstream;
 pub use yaml::{DocumentError, Location};
 
 /// What only the sibling crates use. No release promises any of it.
@@ -68,6 +71,9 @@ pub mod internal {
     pub use crate::run::Run;
     pub use crate::store::sql::schema::MIGRATIONS;
 
+    pub mod anchors {
+        pub use crate::retention::anchors::{Evidence, Place, judge};
+    }
     pub mod authority {
         pub use crate::authority::*;
     }

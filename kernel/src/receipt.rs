@@ -9,6 +9,8 @@ use crate::names::spelled;
 use crate::store::Approver;
 use crate::{Action, Decision, Digest, time};
 
+pub(crate) const SCHEMA: &str = "ctrlrun.receipt/v7";
+
 spelled! {
     /// How an action ended.
     #[non_exhaustive]
@@ -111,8 +113,51 @@ pub struct BudgetCharge {
 }
 
 impl Receipt {
+    /// That of an action which nothing has permitted yet.
+    pub(crate) fn denying(
+        action: Arc<Action>,
+        action_hash: Digest,
+        policy_hash: Digest,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            id: String::new(),
+            action,
+            action_hash,
+            decision: Decision::Deny,
+            decision_reason: String::new(),
+            controls: Vec::new(),
+            result: Outcome::Denied,
+            observed: None,
+            error: None,
+            effect_key: None,
+            attempt: 1,
+            approval_id: None,
+            approver: None,
+            approvers: Vec::new(),
+            precondition_at_request: None,
+            precondition_at_recheck: None,
+            authority_grant_id: None,
+            task: None,
+            hop: None,
+            scope_hash: None,
+            budget_charges: Vec::new(),
+            policy_hash,
+            policy_version: None,
+            started_at: now,
+            finished_at: now,
+            seq: 0,
+            prev_hash: String::new(),
+        }
+    }
+
     /// The receipt as canonical JSON: the text that is stored and hashed.
     pub fn to_json(&self) -> String {
+        self.document(Some(self.policy_hash))
+    }
+
+    /// The same with this `policy_hash`. No policy governs a prune, so its receipts have none.
+    pub(crate) fn document(&self, policy_hash: Option<Digest>) -> String {
         let action = &self.action;
         let approvers = self.approvers.iter().map(|approver| {
             Object::new()
@@ -155,7 +200,7 @@ impl Receipt {
             .nullable("execution", self.observed.as_ref().map(|seen| seen.execution.as_str()))
             .time("finished_at", self.finished_at)
             .nullable("hop", self.hop.as_deref())
-            .text("policy_hash", &self.policy_hash.to_string())
+            .nullable("policy_hash", policy_hash.map(|hash| hash.to_string()).as_deref())
             .nullable("policy_version", self.policy_version.as_deref())
             .nullable("precondition_at_recheck", self.precondition_at_recheck.as_deref())
             .nullable("precondition_at_request", self.precondition_at_request.as_deref())
@@ -164,7 +209,7 @@ impl Receipt {
             .text("receipt_id", &self.id)
             .nullable("resource", action.resource.as_deref())
             .text("result", self.result.as_str())
-            .text("schema", "ctrlrun.receipt/v7")
+            .text("schema", SCHEMA)
             .nullable("scope_hash", self.scope_hash.map(|hash| hash.to_string()).as_deref())
             .raw("seq", self.seq)
             .time("started_at", self.started_at)

@@ -67,6 +67,8 @@ pub enum Event {
     WritesRefused(String),
     WritesAccepted,
     Issuer(IssuerEvent),
+    /// The anchor provider did this.
+    Anchoring(String),
     /// So many calls, which share no key or approval with another, are left out.
     OthersCalled(usize),
     /// A gate's worker sent this statement to its store.
@@ -160,6 +162,8 @@ pub enum Change {
     RealClock(SignedDuration),
     /// The second worker reaches the store through the wire. On a schema of their own, all do.
     Wired,
+    /// The name of their upstream.
+    Upstream(Option<String>),
 }
 
 /// What the issuer of credentials does.

@@ -62,6 +62,10 @@ impl Step {
         if let Op::Call(call) = &self.op { Some(call) } else { None }
     }
 
+    pub fn presents_a_hop(&self) -> bool {
+        self.call().is_some_and(|call| call.hop.is_some())
+    }
+
     /// Whether it has an executor to run.
     pub fn executes(&self) -> bool {
         matches!(self.op, Op::Call(_) | Op::Resume { .. })

@@ -24,6 +24,18 @@ pub struct Terms {
     pub is_partial: bool,
     /// For a delegation, whose parent's chain is in `chains`. None where that cannot be told.
     pub child: Option<Child>,
+    /// For an anchor or a prune, where the store could be read just before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipts: Option<Receipts>,
+}
+
+/// What the model has to be told of the chain, since no guarantee says which steps leave a receipt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipts {
+    /// The `seq` of the last, or 0.
+    pub last: i64,
+    /// The effect keys of those that the step would prune.
+    pub keys: Vec<String>,
 }
 
 /// How a delegation stands to its parent.
@@ -55,6 +67,8 @@ pub enum Denial {
     NoGrant,
     GrantExpired,
     OffTask,
+    /// It presents a hop, which does not permit it.
+    OutsideHop,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

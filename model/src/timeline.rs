@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::history::{Arrival, Change, Event, History, IssuerEvent, Loss, Release, Tear};
 use crate::protocol::{
-    Answer, AnswerEntry, Call, Entry, Hook, Identity, Instruction, Kind, Op, Reply, Who,
+    Answer, AnswerEntry, Call, Entry, Hook, Identity, Instruction, Kind, Observation, Op, Reply,
+    Seen, Who,
 };
 use crate::step::{Does, Step, StepId};
 
@@ -39,6 +40,7 @@ pub fn timeline(history: &History, about: Option<StepId>) -> Vec<Line> {
                 ("remote".into(), arrived(arrival, step, !lines[line].outcome.is_empty()))
             }
             Event::Issuer(event) => ("issuer".into(), issuer(event)),
+            Event::Anchoring(what) => ("provider".into(), what.clone()),
             other => {
                 let worker = |id: &_| asked.get(id).map(|(_, step)| step.worker.to_string());
                 let Some(what) = grader(other, worker) else { continue };
@@ -94,6 +96,26 @@ fn request(step: &Step) -> String {
         Op::Open(_) => "opens the store".into(),
         Op::Read {} => "reads its records".into(),
         Op::Ping {} => "pings the remote".into(),
+        Op::Hop { parent, grant, by, .. } => format!("makes a hop from {parent}, as {by}: {grant}"),
+        Op::Observe(Observation { upstream, action, seen }) => {
+            let part = action.as_ref().map_or("certificate".into(), |it| format!("tool for {it}"));
+            let seen = match seen {
+                Seen::Certificate(der) => format!("the bytes {der:.24}…"),
+                Seen::Entry(entry) => entry.to_string(),
+                Seen::Digest(digest) => digest.clone(),
+            };
+            format!("sees as the {part} of {upstream}: {seen}")
+        }
+        Op::Anchor {} => "anchors the head".into(),
+        Op::CheckAnchors {} => "checks the anchors".into(),
+        Op::Prune { through, older_than_seconds } => {
+            format!("prunes through {through}, with a window of {older_than_seconds} s")
+        }
+        Op::PlaceHold { hold_id, from_seq, to_seq, .. } => {
+            let end = to_seq.map_or("on".into(), |seq| format!("to {seq}"));
+            format!("places the hold {hold_id}, from {from_seq} {end}")
+        }
+        Op::ReleaseHold { hold_id, .. } => format!("releases the hold {hold_id}"),
     }
 }
 
@@ -109,7 +131,9 @@ fn call(call: &Call, step: &Step) -> String {
             words += &format!(", through execute on resource {resource} under key {key}");
         }
     }
-    for (what, value) in [("for task", &call.task), ("presenting", &call.approval)] {
+    for (what, value) in
+        [("for task", &call.task), ("under the hop", &call.hop), ("presenting", &call.approval)]
+    {
         words.extend(value.iter().map(|value| format!(", {what} {value}")));
     }
     for (hook, instruction) in &step.providers {
@@ -164,6 +188,7 @@ fn grader(event: &Event, worker: impl Fn(&StepId) -> Option<String>) -> Option<S
             format!("changes the {hook} provider of {}, which now {}", worker(id)?, provides(now))
         }
         Event::Paused(id, Hook::Execute) => format!("keeps {} at the remote", worker(id)?),
+        Event::Paused(id, Hook::AnchorMake) => format!("keeps {} at the provider", worker(id)?),
         Event::Paused(id, hook) => {
             format!("keeps {} at its {} hook", worker(id)?, format!("{hook:?}").to_lowercase())
         }
@@ -206,6 +231,8 @@ fn change(change: &Change) -> Option<String> {
         Change::RequiresApprovedPolicy(false) => "requires no approved policy".into(),
         Change::Lease(lease) => format!("sets the lease to {lease:#}"),
         Change::RealClock(shift) => format!("sets the clock of new kernels {shift:#} from its own"),
+        Change::Upstream(Some(name)) => format!("names the upstream of kernels {name}"),
+        Change::Upstream(None) => "gives kernels no upstream".into(),
         Change::Wired => return None,
     })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::audited::{Audited, AuditedRow};
 use crate::{Exit, GuaranteeId, Problem, Selection, Status};
 
 /// Everything that `ctrlrun audit` found.
@@ -20,7 +21,7 @@ pub struct AuditReport {
     pub policies: Vec<AuditedPolicy>,
     /// The end of the receipt chain, to keep for the next audit.
     pub head: Option<ChainHead>,
-    /// One row for each guarantee, in order.
+    /// One row for each of G1 to G24, in order.
     pub guarantees: Vec<AuditRow>,
     /// The violations that are shown. The rows count all of them.
     pub findings: Vec<Finding>,
@@ -77,11 +78,7 @@ pub struct AuditRow {
 impl AuditRow {
     /// `pass` needs evidence: without any, the guarantee is not checkable.
     pub fn status(&self) -> Status {
-        match (self.violations, self.checked) {
-            (1.., _) => Status::Fail,
-            (0, 1..) => Status::Pass,
-            (0, 0) => Status::NotApplicable,
-        }
+        AuditedRow::from(self.clone()).status()
     }
 }
 
@@ -114,19 +111,11 @@ pub struct Note {
 impl AuditReport {
     /// How the audit ends.
     pub fn exit(&self) -> Exit {
-        let violated = self.guarantees.iter().any(|row| row.status() == Status::Fail);
-        if violated || !self.findings.is_empty() || !self.problems.is_empty() {
-            Exit::Failure
-        } else {
-            Exit::Success
-        }
+        Audited { report: self, further: None }.exit()
     }
 
     /// Adds a problem for each required guarantee that has no evidence.
     pub fn require(&mut self, required: &Selection) {
-        let unmet = self.guarantees.iter().filter(|row| {
-            !row.status().is_graded() && required.selectors().iter().any(|s| s.touches(row.id))
-        });
-        self.problems.extend(unmet.map(|row| Problem::unmet(row.id, &row.lacks)));
+        self.problems.extend(Audited { report: self, further: None }.unmet(required));
     }
 }

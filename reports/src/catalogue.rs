@@ -1,9 +1,9 @@
 //! What each guarantee states.
 
-use crate::GuaranteeId;
+use crate::{Catalogue, CatalogueId, GuaranteeId};
 
 /// The version of the catalogue that G1 to G24 make up.
-pub const CATALOGUE_VERSION: &str = "ctrlrun.guarantees/v5";
+pub const CATALOGUE_VERSION: &str = Catalogue::V5.version();
 
 /// One entry of the catalogue.
 #[derive(Debug)]
@@ -24,11 +24,18 @@ pub struct Guarantee {
 impl GuaranteeId {
     /// Its entry in the catalogue.
     pub fn guarantee(self) -> &'static Guarantee {
+        CatalogueId::from(self).guarantee()
+    }
+}
+
+impl CatalogueId {
+    /// Its entry in the catalogue.
+    pub fn guarantee(self) -> &'static Guarantee {
         &CATALOGUE[self.index()]
     }
 }
 
-static CATALOGUE: [Guarantee; GuaranteeId::ALL.len()] = [
+static CATALOGUE: [Guarantee; CatalogueId::ALL.len()] = [
     // G1
     Guarantee {
         title: "mutated approval refused",
@@ -132,8 +139,8 @@ static CATALOGUE: [Guarantee; GuaranteeId::ALL.len()] = [
         limits: &[
             "Whoever can also update the chain head can cut or extend the tail, or \
              rewrite every row, unseen.",
-            "The chain is neither signed nor anchored outside the store, so it is no \
-             defence against an administrator.",
+            "The chain is not signed, so without an anchor (G28) it is no defence against an \
+             administrator.",
         ],
         owasp: &["ASI09:2026 (partly)"],
     },
@@ -284,5 +291,101 @@ static CATALOGUE: [Guarantee; GuaranteeId::ALL.len()] = [
         limits: &["The caller names the task, so an agent hijacked within its task still \
              passes."],
         owasp: &["ASI01:2026 (partly)", "ASI03:2026 (partly)", "ASI10:2026 (partly)"],
+    },
+    // G25
+    Guarantee {
+        title: "a hop narrows or it is refused",
+        statement: "A hop hands part of a grant to another agent. A call that presents one is judged \
+            by that hop and its ancestors alone: no other grant of the caller stands in for \
+            it.",
+        needs: "a runnable action under a `delegable` grant",
+        limits: &[
+            "Nothing makes the receiver present the hop, so give an agent that only takes \
+             handed-over work no root grant.",
+            "Both agents must use one store.",
+        ],
+        owasp: &["ASI07:2026 (partly)", "ASI03:2026 (partly)", "ASI10:2026 (partly)"],
+    },
+    // G26
+    Guarantee {
+        title: "a hop is named on both sides",
+        statement: "The record of a hop's creation and the receipts of its use carry one id. A \
+            receipt names the hop that its call presented, and no other.",
+        needs: "a runnable action under a `delegable` grant",
+        limits: &[
+            "It is evidence, and prevents nothing.",
+            "The event names the creating action only if the creator passes its id.",
+        ],
+        owasp: &["ASI07:2026 (partly)", "ASI10:2026 (partly)", "ASI03:2026 (partly)"],
+    },
+    // G27
+    Guarantee {
+        title: "a swapped upstream is denied",
+        statement: "An action with an `upstream` pin runs only while the last observation of its \
+            server fits the pin. A refusal asks, spends, reserves and charges nothing.",
+        needs: "a pinned action that its grants and rules permit: the grader supplies the \
+            observations",
+        limits: &[
+            "An observation is about the past. Only a check in the handshake stops a swap \
+             after it.",
+            "Nothing inspects packages, builds or models.",
+        ],
+        owasp: &["ASI02:2026 (partly)", "ASI07:2026 (partly)"],
+    },
+    // G28
+    Guarantee {
+        title: "truncation past an anchor fails",
+        statement: "An anchor records the head of the chain with a provider outside the store. After \
+            that, no receipt up to it can be removed or changed unseen.",
+        needs: "any listed action: the grader is the anchor provider",
+        limits: &[
+            "Forgeries that are appended, and anything above the last anchor, go unseen.",
+            "An anchor is no signature, and its provider must be out of the store writer's \
+             reach.",
+        ],
+        owasp: &["ASI09:2026 (partly)"],
+    },
+    // G29
+    Guarantee {
+        title: "a prune adds no new chain break",
+        statement: "A prune deletes a prefix of the receipts, all of it or none, and leaves a \
+            checkpoint. The chain check then reports no new break, no budget is freed, and \
+            no key reopens.",
+        needs: "any listed action: the grader is the anchor provider",
+        limits: &[
+            "What is pruned is gone.",
+            "The operator gives the window, and one that is too short does free budget.",
+            "No policy governs a prune.",
+        ],
+        owasp: &["ASI09:2026 (partly)"],
+    },
+    // G30
+    Guarantee {
+        title: "a held range refuses to prune",
+        statement: "A live hold stops every prune that would reach its first receipt, from the \
+            moment at which placing it has returned until someone releases it.",
+        needs: "any listed action: the grader is the anchor provider",
+        limits: &["A hold binds a prune, and not someone with SQL access."],
+        owasp: &["ASI09:2026 (partly)"],
+    },
+    // G31
+    Guarantee {
+        title: "five receipt schemas verify",
+        statement: "One chain may mix the receipt schemas v3 to v7. Each row is hashed as the \
+            document that was stored, and is never rewritten.",
+        needs: "any listed action",
+        limits: &["Those of G11.", "Receipts of v1 and v2 have no place in the chain."],
+        owasp: &["ASI09:2026 (partly)"],
+    },
+    // G32
+    Guarantee {
+        title: "an honest prune keeps anchors",
+        statement: "A prune has its checkpoint anchored before anything is deleted, and the anchors \
+            up to it are then superseded. A prefix that was deleted in any other way breaks \
+            them.",
+        needs: "any listed action: the grader is the anchor provider",
+        limits: &["Whoever can call the provider can anchor a checkpoint. The prune then shows \
+             there, and is not prevented."],
+        owasp: &["ASI09:2026 (partly)"],
     },
 ];

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::Serialize;
 
+use crate::audited::{Audited, FurtherAudit};
 use crate::reconciliation::Reconciliation;
 use crate::{AuditReport, ChainHead};
 
@@ -12,6 +13,8 @@ use crate::{AuditReport, ChainHead};
 pub struct Examination {
     /// The findings.
     pub report: AuditReport,
+    /// Those beyond G24.
+    pub further: FurtherAudit,
     /// Each file that was read.
     pub inputs: Vec<Input>,
     /// The options that bear on the result, as words of a command.
@@ -30,6 +33,13 @@ pub struct Examination {
     pub activity: Activity,
     /// The comparison with a provider's file.
     pub reconciliation: Option<Reconciliation>,
+}
+
+impl Examination {
+    /// All its rows and findings.
+    pub fn audited(&self) -> Audited<'_> {
+        Audited { report: &self.report, further: Some(&self.further) }
+    }
 }
 
 /// A file, by its content.

@@ -4,10 +4,12 @@
 //! exit codes are derived from what they hold, so no format can disagree with another.
 
 mod audit;
+mod audited;
 mod catalogue;
 mod examination;
 mod exploration;
 mod format;
+mod grade;
 mod id;
 mod reconciliation;
 mod selector;
@@ -19,7 +21,8 @@ pub use audit::{AuditReport, AuditRow, AuditedPolicy, ChainHead, Finding, Note, 
 pub use catalogue::{CATALOGUE_VERSION, Guarantee};
 pub use exploration::Exploration;
 pub use format::{Report, explanation, wrap};
-pub use id::{GuaranteeId, IdError};
+pub use grade::{CatalogueRow, Further};
+pub use id::{Catalogue, CatalogueId, GuaranteeId, IdError};
 pub use selector::{Selection, Selector};
 pub use verdict::{Counterexample, Exit, Problem, ProblemKind, ScenarioResult, Status, Step};
 pub use verify::{AuthorityInfo, GuaranteeRow, PolicyInfo, Subject, VerifyReport};
@@ -28,8 +31,9 @@ pub use visible::{visible, visible_lines};
 /// What only the sibling crates use. No release promises any of it.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::audited::*;
     pub use crate::examination::*;
-    pub use crate::format::{WORKER_LANES, facts, write_json};
+    pub use crate::format::{WORKER_LANES, explanation_of, facts, write_json};
+    pub use crate::grade::NO_FORCED_RACE;
     pub use crate::reconciliation::*;
-    pub use crate::verify::NO_FORCED_RACE;
 }

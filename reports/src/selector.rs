@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{GuaranteeId, IdError};
+use crate::{Catalogue, CatalogueId, GuaranteeId, IdError};
 
-/// One item of a list. Case does not matter.
+/// One item of a list, for G1 to G24. Case does not matter.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Selector {
     /// `all`: every guarantee.
@@ -21,11 +21,52 @@ pub enum Selector {
 impl Selector {
     /// Whether it takes in the scenario with this id.
     pub fn matches(&self, scenario: &str) -> bool {
+        Item::from(self).matches(scenario)
+    }
+
+    /// Whether it names this guarantee or one of its scenarios.
+    pub fn touches(&self, guarantee: GuaranteeId) -> bool {
+        Item::from(self).touches(guarantee.into())
+    }
+}
+
+impl FromStr for Selector {
+    type Err = IdError;
+
+    fn from_str(text: &str) -> Result<Self, IdError> {
+        Self::try_from(&text.parse::<Item>()?)
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        Item::from(self).fmt(f)
+    }
+}
+
+/// A [`Selector`] for any guarantee.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Item {
+    All,
+    Guarantee(CatalogueId),
+    EveryScenario(CatalogueId),
+    Scenario(CatalogueId, String),
+}
+
+impl Item {
+    pub fn guarantee(&self) -> Option<CatalogueId> {
+        match self {
+            Self::All => None,
+            Self::Guarantee(id) | Self::EveryScenario(id) | Self::Scenario(id, _) => Some(*id),
+        }
+    }
+
+    pub fn matches(&self, scenario: &str) -> bool {
         match self {
             Self::All => true,
-            Self::Guarantee(id) | Self::EveryScenario(id) => {
-                scenario.split_once('/').is_some_and(|(prefix, _)| prefix.parse() == Ok(*id))
-            }
+            Self::Guarantee(id) | Self::EveryScenario(id) => scenario
+                .split_once('/')
+                .is_some_and(|(prefix, _)| prefix.eq_ignore_ascii_case(&id.to_string())),
             Self::Scenario(_, id) => match id.strip_suffix('*').filter(|it| it.ends_with('/')) {
                 Some(group) => {
                     scenario.get(..group.len()).is_some_and(|it| it.eq_ignore_ascii_case(group))
@@ -35,18 +76,36 @@ impl Selector {
         }
     }
 
-    /// Whether it names this guarantee or one of its scenarios.
-    pub fn touches(&self, guarantee: GuaranteeId) -> bool {
-        match self {
-            Self::All => true,
-            Self::Guarantee(id) | Self::EveryScenario(id) | Self::Scenario(id, _) => {
-                *id == guarantee
-            }
+    pub fn touches(&self, guarantee: CatalogueId) -> bool {
+        self.guarantee().is_none_or(|id| id == guarantee)
+    }
+}
+
+impl From<&Selector> for Item {
+    fn from(selector: &Selector) -> Self {
+        match *selector {
+            Selector::All => Self::All,
+            Selector::Guarantee(id) => Self::Guarantee(id.into()),
+            Selector::EveryScenario(id) => Self::EveryScenario(id.into()),
+            Selector::Scenario(id, ref name) => Self::Scenario(id.into(), name.clone()),
         }
     }
 }
 
-impl FromStr for Selector {
+impl TryFrom<&Item> for Selector {
+    type Error = IdError;
+
+    fn try_from(item: &Item) -> Result<Self, IdError> {
+        Ok(match *item {
+            Item::All => Self::All,
+            Item::Guarantee(id) => Self::Guarantee(id.try_into()?),
+            Item::EveryScenario(id) => Self::EveryScenario(id.try_into()?),
+            Item::Scenario(id, ref name) => Self::Scenario(id.try_into()?, name.clone()),
+        })
+    }
+}
+
+impl FromStr for Item {
     type Err = IdError;
 
     fn from_str(text: &str) -> Result<Self, IdError> {
@@ -64,7 +123,7 @@ impl FromStr for Selector {
     }
 }
 
-impl fmt::Display for Selector {
+impl fmt::Display for Item {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::All => f.write_str("all"),
@@ -77,31 +136,64 @@ impl fmt::Display for Selector {
 
 /// Selectors separated by commas or spaces. An empty string is the same as no list.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Selection(Vec<Selector>);
+pub struct Selection {
+    pub(crate) items: Vec<Item>,
+    selectors: Vec<Selector>,
+}
 
 impl Selection {
-    /// Its selectors, without repeats.
+    /// Its selectors, without repeats, and without those that name a guarantee beyond G24.
     pub fn selectors(&self) -> &[Selector] {
-        &self.0
+        &self.selectors
+    }
+
+    /// Whether it names nothing.
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    /// The usual catalogue, or the newest if it names a guarantee that the usual one lacks.
+    pub fn catalogue(&self, usual: Catalogue) -> Catalogue {
+        let fits = self.items.iter().filter_map(Item::guarantee).all(|id| usual.has(id));
+        if fits { usual } else { Catalogue::NEWEST }
     }
 
     /// As `--only`: whether the scenario with this id runs.
     pub fn includes(&self, scenario: &str) -> bool {
-        self.0.is_empty() || self.0.iter().any(|selector| selector.matches(scenario))
+        self.is_empty() || self.items.iter().any(|item| item.matches(scenario))
+    }
+
+    /// Whether it spells this id out, alone or as one of a group such as `G5/explored/*`.
+    #[doc(hidden)]
+    pub fn spells_out(&self, id: &str) -> bool {
+        self.items.iter().any(|it| matches!(it, Item::Scenario(..)) && it.matches(id))
+    }
+
+    /// The ids and groups that it spells out.
+    #[doc(hidden)]
+    pub fn spelt_out(&self) -> impl Iterator<Item = &str> {
+        self.items.iter().filter_map(|it| match it {
+            Item::Scenario(_, id) => Some(id.as_str()),
+            _ => None,
+        })
     }
 
     /// As `--only`: whether it may leave something out.
     pub fn is_partial(&self) -> bool {
-        !self.0.is_empty() && !self.0.contains(&Selector::All)
+        !self.is_empty() && !self.items.contains(&Item::All)
     }
 
     /// Refuses a scenario id that is not among `known`, so that a typo selects nothing in silence.
     pub fn check<S: AsRef<str>>(&self, known: &[S]) -> Result<(), IdError> {
-        for selector in &self.0 {
-            if let Selector::Scenario(guarantee, id) = selector
-                && !known.iter().any(|scenario| selector.matches(scenario.as_ref()))
+        for item in &self.items {
+            if let Item::Scenario(guarantee, id) = item
+                && !known.iter().any(|scenario| item.matches(scenario.as_ref()))
             {
-                return Err(IdError::UnknownScenario { guarantee: *guarantee, id: id.clone() });
+                let id = id.clone();
+                return Err(match (*guarantee).try_into() {
+                    Ok(guarantee) => IdError::UnknownScenario { guarantee, id },
+                    Err(_) => IdError::UnknownFurtherScenario { guarantee: *guarantee, id },
+                });
             }
         }
         Ok(())
@@ -112,16 +204,22 @@ impl FromStr for Selection {
     type Err = IdError;
 
     fn from_str(text: &str) -> Result<Self, IdError> {
-        let mut selectors = Vec::new();
-        for item in text.split(',').flat_map(str::split_whitespace) {
-            let selector = item.parse()?;
-            if !selectors.contains(&selector) {
-                selectors.push(selector);
+        let mut items: Vec<Item> = Vec::new();
+        for word in text.split(',').flat_map(str::split_whitespace) {
+            let item = word.parse()?;
+            if !items.contains(&item) {
+                items.push(item);
             }
         }
-        if selectors.is_empty() && text.contains(',') {
+        if items.is_empty() && text.contains(',') {
             return Err(IdError::Empty);
         }
-        Ok(Self(selectors))
+        Ok(Self { selectors: items.iter().flat_map(Selector::try_from).collect(), items })
+    }
+}
+
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.items.iter().map(Item::to_string)).join(","))
     }
 }

@@ -3,6 +3,9 @@
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::selector::Item;
+use crate::{Catalogue, Selection};
+
 /// A verdict. The order is the rank: a guarantee takes the greatest status of its scenarios.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -124,6 +127,8 @@ pub enum ProblemKind {
     Unreconciled,
     /// An audit has a note of a kind that `--fail-on` names.
     UnwantedNote,
+    /// The anchor provider that an audit was given could not be asked.
+    UncheckedAnchors,
 }
 
 impl std::fmt::Display for ProblemKind {
@@ -134,6 +139,7 @@ impl std::fmt::Display for ProblemKind {
             Self::UncheckedHead => "unchecked head",
             Self::Unreconciled => "unreconciled",
             Self::UnwantedNote => "unwanted note",
+            Self::UncheckedAnchors => "unchecked anchors",
         })
     }
 }
@@ -143,6 +149,13 @@ impl Problem {
         let id = id.to_string();
         let message = format!("{id} is required but was not graded: {why}");
         Self { kind: ProblemKind::UnmetRequirement, id, message }
+    }
+
+    /// A requirement that the report has no row for is not met either.
+    pub(crate) fn beyond(catalogue: Catalogue, required: &Selection) -> impl Iterator<Item = Self> {
+        let why = format!("it needs --catalogue {}", Catalogue::NEWEST);
+        let is_beyond = move |it: &&Item| it.guarantee().is_some_and(|id| !catalogue.has(id));
+        required.items.iter().filter(is_beyond).map(move |item| Self::unmet(item, &why))
     }
 }
 

@@ -4,12 +4,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Exit, GuaranteeId, Problem, ScenarioResult, Selection, Selector, Status};
-
-/// The note on the race scenarios of a guarantee that was graded without any of them.
-pub const NO_FORCED_RACE: &str = "no race was forced";
-
-pub(crate) const NO_SCENARIO: &str = "it has no scenario";
+use crate::grade::{Grade, GradedRow};
+use crate::{Exit, GuaranteeId, Problem, ScenarioResult, Selection, Status};
 
 /// Everything that `ctrlrun verify` found.
 #[derive(Debug, Clone)]
@@ -28,7 +24,7 @@ pub struct VerifyReport {
     pub store: String,
     /// Whether `--only` left something out.
     pub partial: bool,
-    /// One row for each guarantee, in order.
+    /// One row for each of G1 to G24, in order.
     pub guarantees: Vec<GuaranteeRow>,
     /// The user's own scenarios, which belong to no guarantee.
     pub scripts: Vec<ScenarioResult>,
@@ -101,41 +97,19 @@ impl GuaranteeRow {
         Self { id, action: None, arguments: None, effect_key: None, grant_id: None, scenarios }
     }
 
-    /// The first scenario of the highest rank; a new failure comes before a known one.
-    pub(crate) fn deciding(&self) -> Option<&ScenarioResult> {
-        self.scenarios.iter().rev().max_by_key(|s| (s.status, !s.is_known_failure()))
-    }
-
     /// The greatest status of its scenarios.
     pub fn status(&self) -> Status {
-        self.deciding().map_or(Status::NotApplicable, |scenario| scenario.status)
+        GradedRow::from(self).status()
     }
 
     /// Why it did not pass.
     pub fn reason(&self) -> Option<&str> {
-        self.deciding().map_or(Some(NO_SCENARIO), why_not_passed)
+        GradedRow::from(self).reason()
     }
 
     /// How many of its scenarios passed or failed.
     pub fn graded(&self) -> usize {
-        self.scenarios.iter().filter(|scenario| scenario.status.is_graded()).count()
-    }
-
-    /// What has to be said beside its status, to follow other words.
-    pub(crate) fn caveat(&self) -> String {
-        let mut notes = self.scenarios.iter().flat_map(|scenario| &scenario.notes);
-        notes
-            .find(|note| *note == NO_FORCED_RACE)
-            .map(|note| format!("; {note}"))
-            .unwrap_or_default()
-    }
-}
-
-pub(crate) fn why_not_passed(scenario: &ScenarioResult) -> Option<&str> {
-    match scenario.status {
-        Status::Pass => None,
-        Status::Skipped => Some("not selected"),
-        _ => scenario.reason.as_deref().or(Some("no reason was given")),
+        GradedRow::from(self).graded()
     }
 }
 
@@ -147,47 +121,12 @@ impl VerifyReport {
 
     /// How the run ends.
     pub fn exit(&self) -> Exit {
-        let new_failure = |s: &ScenarioResult| s.status == Status::Fail && !s.is_known_failure();
-        if !self.problems.is_empty() || self.results().any(new_failure) {
-            Exit::Failure
-        } else if self.results().any(|s| s.status == Status::Error) {
-            Exit::Error
-        } else if self.results().any(|s| s.status.is_graded()) {
-            Exit::Success
-        } else {
-            Exit::NothingGraded
-        }
+        Grade { report: self, further: None }.exit()
     }
 
     /// Adds a problem for each required guarantee or scenario that was skipped or did not apply.
     /// One that erred needs none: it already ends the run with its own code.
     pub fn require(&mut self, required: &Selection) {
-        let mut unmet = Vec::new();
-        for selector in required.selectors() {
-            for row in self.guarantees.iter().filter(|row| selector.touches(row.id)) {
-                if matches!(selector, Selector::All | Selector::Guarantee(_)) {
-                    if row.status() < Status::Pass {
-                        unmet.push(Problem::unmet(row.id, row.reason().unwrap_or_default()));
-                    }
-                    continue;
-                }
-                let named: Vec<_> =
-                    row.scenarios.iter().filter(|s| selector.matches(&s.id)).collect();
-                if named.is_empty() {
-                    unmet.push(Problem::unmet(selector, "there is no such scenario"));
-                }
-                for scenario in named.into_iter().filter(|s| s.status < Status::Pass) {
-                    unmet.push(Problem::unmet(
-                        &scenario.id,
-                        why_not_passed(scenario).unwrap_or_default(),
-                    ));
-                }
-            }
-        }
-        for problem in unmet {
-            if !self.problems.contains(&problem) {
-                self.problems.push(problem);
-            }
-        }
+        self.problems.extend(Grade { report: self, further: None }.unmet(required));
     }
 }

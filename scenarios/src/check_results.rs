@@ -5,7 +5,7 @@
 
 use ctrlrun_harness::internal::Backend;
 use ctrlrun_model::internal::{Check, Judgement, Violation, judge};
-use ctrlrun_reports::{GuaranteeId, ScenarioResult, Status};
+use ctrlrun_reports::{CatalogueId, ScenarioResult, Status};
 
 use crate::job::{Job, Played, redact};
 use crate::options::Options;
@@ -39,7 +39,7 @@ pub fn judge_all(played: &[Played], options: &Options, backend: &dyn Backend) ->
             }
         }
     }
-    let has_failed = |guarantee: GuaranteeId| {
+    let has_failed = |guarantee: CatalogueId| {
         played.iter().any(|it| {
             matches!(it.job, Job::Scenario(suite, _) if suite.guarantee == guarantee)
                 && it.failed_on_safety(options)

@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use ctrlrun_harness::internal::{Backend, Shared, StoreFeature};
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::protocol::Capability;
+use ctrlrun_reports::{Catalogue, CatalogueId};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::not_passed::{Checked, NotPassed};
@@ -22,10 +23,13 @@ const LARGEST_QUORUM: u32 = 64;
 
 pub struct InputPicker {
     pub own: Arc<SolvedPolicy>,
-    /// None if the example must not be used.
-    example: Option<OnceLock<Checked<Arc<SolvedPolicy>>>>,
+    own_pins: OnceLock<Arc<SolvedPolicy>>,
+    /// Whether the example must not be used.
+    policy_only: bool,
+    example: OnceLock<Checked<Arc<SolvedPolicy>>>,
+    example_pins: OnceLock<Checked<Arc<SolvedPolicy>>>,
     /// For each guarantee, whether it applies.
-    applies: [OnceLock<Checked>; 24],
+    applies: [OnceLock<Checked>; CatalogueId::ALL.len()],
 }
 
 /// What a scenario is played on.
@@ -38,8 +42,8 @@ pub struct Inputs {
 
 impl InputPicker {
     pub fn new(own: SolvedPolicy, policy_only: bool) -> Self {
-        let example = (!policy_only).then(OnceLock::new);
-        Self { own: Arc::new(own), example, applies: Default::default() }
+        let (own_pins, example, example_pins, applies) = Default::default();
+        Self { own: Arc::new(own), own_pins, policy_only, example, example_pins, applies }
     }
 
     /// The user's policy, with no action chosen.
@@ -47,28 +51,46 @@ impl InputPicker {
         Inputs { policy: Arc::clone(&self.own), case: None, on_example: None }
     }
 
+    /// The user's policy, solved for the actions that a guarantee is played on.
+    fn own_for(&self, suite: &Suite) -> &Arc<SolvedPolicy> {
+        match suite.applies {
+            Applies::ToPinnedActions => self.own_pins.get_or_init(|| self.own.for_its_pins()),
+            _ => &self.own,
+        }
+    }
+
+    fn example_for(&self, suite: &Suite) -> Checked<Arc<SolvedPolicy>> {
+        match suite.applies {
+            Applies::ToPinnedActions => self.example_pins.get_or_init(|| {
+                Ok(self.own.beside(Documents::example_for(Catalogue::NEWEST))?.for_its_pins())
+            }),
+            _ => self.example.get_or_init(|| self.own.beside(Documents::example())),
+        }
+        .clone()
+    }
+
     /// Fails unless the user's policy gives the guarantee something to protect.
     pub fn applies(&self, suite: &Suite) -> Checked {
+        let own = self.own_for(suite);
         let decide = || match suite.applies {
-            Applies::ToAnyListedAction if self.own.loaded().entries().is_empty() => {
+            Applies::ToAnyListedAction if own.loaded().entries().is_empty() => {
                 Err(NotPassed::NotApplicable("the policy lists no action".into()))
             }
-            Applies::To(needs) if find(&self.own, needs, |_| true).is_none() => {
-                Err(self.none_found(suite, needs))
-            }
-            _ => Ok(()),
+            Applies::Always | Applies::ToAnyListedAction => Ok(()),
+            _ if find(own, suite.applies.needs(), |_| true).is_some() => Ok(()),
+            _ => Err(self.none_found(suite, suite.applies.needs())),
         };
         self.applies[suite.guarantee.index()].get_or_init(decide).clone()
     }
 
     /// "Not applicable" is right only if no such action exists, which a search that gave up has not shown.
     fn none_found(&self, suite: &Suite, needs: &[Need]) -> NotPassed {
-        let essential = if let Applies::To(needs) = suite.applies { needs } else { &[] };
-        let may_fit = |rule: &&Case| essential.iter().all(|need| (need.met)(&self.own, rule));
+        let (own, essential) = (self.own_for(suite), suite.applies.needs());
+        let may_fit = |rule: &&Case| essential.iter().all(|need| (need.met)(own, rule));
         let unsolved =
-            self.own.solver.unsolved().iter().find(may_fit).map(|it| it.proposal.name.clone());
+            own.solver.unsolved().iter().find(may_fit).map(|it| it.proposal.name.clone());
         // Whether a guarantee applies never rests on the further searches.
-        let further = || self.own.solver.half_searched().filter(|_| needs.len() > essential.len());
+        let further = || own.solver.half_searched().filter(|_| needs.len() > essential.len());
         match unsolved.or_else(further) {
             Some(action) => NotPassed::Error(format!(
                 "the solver gave up on the rules of `{action}`, so it cannot tell whether the policy has an \
@@ -101,18 +123,19 @@ impl InputPicker {
             let now = if shared.can(Capability::RealClock) { this_second() } else { case.now };
             Some(Case { now, ..case })
         };
-        if let Some(case) = playable(&self.own) {
-            return Ok(Inputs { case: Some(case), ..self.whole_policy() });
+        let own = self.own_for(suite);
+        if let Some(case) = playable(own) {
+            return Ok(Inputs { policy: Arc::clone(own), case: Some(case), on_example: None });
         }
-        let unplayable = find(&self.own, &scenario.needs, |_| true);
+        let unplayable = find(own, &scenario.needs, |_| true);
         let lacking = unplayable.and_then(|case| require(shared, used_by(shared, &case)).err());
         let unplayed = lacking.unwrap_or_else(|| self.none_found(suite, &scenario.needs));
-        let (Some(example), NotPassed::NotApplicable(why) | NotPassed::Error(why)) =
-            (&self.example, &unplayed)
+        let (false, NotPassed::NotApplicable(why) | NotPassed::Error(why)) =
+            (self.policy_only, &unplayed)
         else {
             return Err(unplayed);
         };
-        let policy = example.get_or_init(|| self.own.beside(Documents::example())).clone()?;
+        let policy = self.example_for(suite)?;
         match playable(&policy) {
             Some(case) => Ok(Inputs { policy, case: Some(case), on_example: Some(why.clone()) }),
             None => Err(unplayed),

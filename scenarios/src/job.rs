@@ -4,7 +4,7 @@ use ctrlrun_harness::internal::{Backend, Shared, StoreFeature};
 use ctrlrun_model::internal::Origin;
 use ctrlrun_reports::{Counterexample, ScenarioResult, Status};
 
-use crate::guarantees::SUITES;
+use crate::guarantees::suites;
 use crate::inputs::{InputPicker, Inputs, require, require_feature};
 use crate::not_passed::{Checked, Level, NotPassed};
 use crate::options::Options;
@@ -30,7 +30,11 @@ impl<'a> Job<'a> {
             };
             suite.scenarios.iter().filter(is_due).map(move |it| Self::Scenario(suite, it))
         };
-        SUITES.iter().flat_map(of_suite).chain(options.scripts.iter().map(Self::Script)).collect()
+        suites(options.rows())
+            .iter()
+            .flat_map(of_suite)
+            .chain(options.scripts.iter().map(Self::Script))
+            .collect()
     }
 
     pub fn scenario(self) -> Option<&'static Scenario> {

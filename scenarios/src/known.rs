@@ -47,8 +47,8 @@ impl KnownFailures {
                     result.known_failure = Some(reason.clone());
                     continue;
                 }
-                // A long scenario has a row only when it is asked for.
-                None if crate::catalogue().any(|it| it.id.eq_ignore_ascii_case(id)) => continue,
+                // A long scenario, or one of a later catalogue, has a row only when it is asked for.
+                None if crate::every_scenario().any(|it| it.1.eq_ignore_ascii_case(id)) => continue,
                 None => {
                     let near = nearest(id, results.iter().map(|it| it.id.as_str()));
                     let hint =

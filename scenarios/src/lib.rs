@@ -31,7 +31,9 @@ mod trial;
 
 use std::sync::atomic::Ordering;
 
-use ctrlrun_reports::{Exploration, GuaranteeId, ScenarioResult, VerifyReport};
+use ctrlrun_reports::{
+    Catalogue, CatalogueId, Exploration, Further, GuaranteeId, Report, ScenarioResult, VerifyReport,
+};
 
 pub use known::KnownFailures;
 pub use options::{Deployment, Options, RunError};
@@ -50,27 +52,67 @@ pub struct Listed {
     pub claim: &'static str,
 }
 
-/// Every built-in scenario, in the order of the report.
+/// Every built-in scenario of G1 to G24, in the order of the report.
 pub fn catalogue() -> impl Iterator<Item = Listed> {
-    guarantees::SUITES.iter().flat_map(|suite| {
-        let guarantee = suite.guarantee;
-        suite.scenarios.iter().map(move |it| Listed { id: &it.id, guarantee, claim: it.claim })
-    })
+    let listed = |(guarantee, id, claim): (CatalogueId, _, _)| {
+        Some(Listed { id, guarantee: guarantee.try_into().ok()?, claim })
+    };
+    every_scenario().filter_map(listed)
 }
 
-/// Grades a deployment on a policy. `progress` hears of each scenario as it ends, before the
-/// remote is drained, so the report may fail one that it heard of as passed.
+/// The guarantee, id and claim of every built-in scenario.
+#[doc(hidden)]
+pub fn every_scenario() -> impl Iterator<Item = (CatalogueId, &'static str, &'static str)> {
+    let suites = guarantees::SUITES.iter();
+    suites.flat_map(|suite| suite.scenarios.iter().map(|it| (suite.guarantee, &*it.id, it.claim)))
+}
+
+/// Grades a deployment on a policy, against G1 to G24. `progress` hears of each scenario as it
+/// ends, before the remote is drained, so the report may fail one that it heard of as passed.
 pub fn verify(
     documents: &Documents,
     options: &Options,
     progress: &(dyn Fn(&ScenarioResult) + Sync),
 ) -> Result<VerifyReport, RunError> {
-    let of_scenarios = |event: Progress| {
+    if options.rows() != Catalogue::V5 {
+        return Err(RunError::BeyondG24);
+    }
+    grade(documents, options, &of_scenarios(progress)).map(|graded| graded.report)
+}
+
+/// As [`verify`], against any [`Options::catalogue`].
+pub fn verify_catalogue(
+    documents: &Documents,
+    options: &Options,
+    progress: &(dyn Fn(&ScenarioResult) + Sync),
+) -> Result<Report, RunError> {
+    let level = if options.safety_only { Report::Safety } else { Report::Verify };
+    grade(documents, options, &of_scenarios(progress)).map(|graded| graded.at(level))
+}
+
+fn of_scenarios(progress: &(dyn Fn(&ScenarioResult) + Sync)) -> impl Fn(Progress) + Sync {
+    move |event| {
         if let Progress::Played(result) = event {
             progress(result);
         }
-    };
-    grade(documents, options, &of_scenarios).map(|(report, _)| report)
+    }
+}
+
+/// All that a run has found.
+#[doc(hidden)]
+pub struct Graded {
+    pub report: VerifyReport,
+    pub further: Further,
+    pub exploration: Option<Exploration>,
+}
+
+impl Graded {
+    /// As one report of this level.
+    pub fn at(self, level: fn(VerifyReport) -> Report) -> Report {
+        self.exploration
+            .into_iter()
+            .fold(level(self.report).extended(self.further), Report::explored)
+    }
 }
 
 /// How far a run has got.
@@ -83,20 +125,18 @@ pub enum Progress<'a> {
     Shrinking(&'static str),
 }
 
-/// As [`verify`], and also says what was explored.
+/// As [`verify_catalogue`], and tells of more progress.
 #[doc(hidden)]
 pub fn grade(
     documents: &Documents,
     options: &Options,
     progress: &(dyn Fn(Progress) + Sync),
-) -> Result<(VerifyReport, Option<Exploration>), RunError> {
+) -> Result<Graded, RunError> {
     let started_at = jiff::Timestamp::now();
     let findings = runner::run(documents, options, progress);
     // Whatever else went wrong may have been the interrupt's doing.
     if options.interrupted.load(Ordering::SeqCst) {
         return Err(RunError::Interrupted);
     }
-    let mut findings = findings?;
-    let exploration = findings.explored.exploration.take();
-    Ok((report::assemble(documents, options, started_at, findings), exploration))
+    Ok(report::assemble(documents, options, started_at, findings?))
 }

@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use ctrlrun_harness::internal::{DriverCommand, Subject};
 use ctrlrun_model::internal::Check;
-use ctrlrun_reports::{Selection, Selector};
+use ctrlrun_reports::{Catalogue, Selection};
 
 use crate::known::KnownFailures;
 use crate::not_passed::Level;
@@ -54,6 +54,8 @@ pub struct Options {
     pub postgres: Option<String>,
     /// The scenarios to play. With none named, all are played, unless there are scripts.
     pub only: Selection,
+    /// The guarantees to grade. It is the newest if `only` or a script needs that.
+    pub catalogue: Catalogue,
     /// The user's own scenarios.
     pub scripts: Vec<Script>,
     /// Failures that do not fail the run.
@@ -89,6 +91,7 @@ impl Options {
             deployment,
             postgres: None,
             only: Selection::default(),
+            catalogue: Catalogue::default(),
             scripts: Vec::new(),
             known_failures: KnownFailures::default(),
             policy_only: false,
@@ -104,25 +107,31 @@ impl Options {
         }
     }
 
+    /// The catalogue whose guarantees get a row.
+    #[doc(hidden)]
+    pub fn rows(&self) -> Catalogue {
+        match self.scripts.iter().all(|script| script.plan.fits(self.catalogue)) {
+            true => self.only.catalogue(self.catalogue),
+            false => Catalogue::NEWEST,
+        }
+    }
+
     pub(crate) fn level(&self) -> Level {
         if self.safety_only { Level::Safety } else { Level::Conformance }
     }
 
     /// The safety checks that `only` names.
     pub(crate) fn named_checks(&self) -> impl Iterator<Item = &'static Check> {
-        self.only.selectors().iter().filter_map(|selector| match selector {
-            Selector::Scenario(_, id) => Check::named(id),
-            _ => None,
-        })
+        self.only.spelt_out().filter_map(Check::named)
     }
 
     /// Whether `only` spells this id out, alone or as one of a group such as `G5/explored/*`.
     pub(crate) fn names(&self, id: &str) -> bool {
-        spells_out(&self.only, id)
+        self.only.spells_out(id)
     }
 
     fn scripts_alone(&self) -> bool {
-        !self.scripts.is_empty() && self.only.selectors().is_empty()
+        !self.scripts.is_empty() && self.only.is_empty()
     }
 
     pub(crate) fn selects(&self, scenario: &str) -> bool {
@@ -132,10 +141,6 @@ impl Options {
     pub(crate) fn is_partial(&self) -> bool {
         self.scripts_alone() || self.only.is_partial()
     }
-}
-
-pub(crate) fn spells_out(only: &Selection, id: &str) -> bool {
-    only.selectors().iter().any(|it| matches!(it, Selector::Scenario(..)) && it.matches(id))
 }
 
 /// Why there is no report.
@@ -163,4 +168,7 @@ pub enum RunError {
     /// [`Options::interrupted`] was set.
     #[error("interrupted; the scratch stores were removed")]
     Interrupted,
+    /// [`verify`](crate::verify) was asked for more than its report holds.
+    #[error("this report holds G1 to G24 alone; `verify_catalogue` grades the others too")]
+    BeyondG24,
 }

@@ -1,7 +1,7 @@
 //! What a scenario is: one clause of one guarantee, and what it takes to try it.
 
 use ctrlrun_harness::internal::StoreFeature;
-use ctrlrun_reports::GuaranteeId;
+use ctrlrun_reports::CatalogueId;
 
 use crate::not_passed::{Checked, Level};
 use crate::solved_policy::SolvedPolicy;
@@ -93,7 +93,7 @@ impl Scenario {
 
 /// A guarantee's scenarios.
 pub struct Suite {
-    pub guarantee: GuaranteeId,
+    pub guarantee: CatalogueId,
     /// Whether the user's policy gives the guarantee anything to protect.
     pub applies: Applies,
     /// Whether it says that something must not run, or only what is told and recorded.
@@ -106,16 +106,29 @@ pub enum Applies {
     ToAnyListedAction,
     /// Every scenario needs this too.
     To(&'static [Need]),
+    /// Its scenarios are played on the actions with an `upstream` pin, which no others use.
+    ToPinnedActions,
+}
+
+impl Applies {
+    /// What it asks of an action.
+    pub fn needs(&self) -> &'static [Need] {
+        match self {
+            Self::Always | Self::ToAnyListedAction => &[],
+            Self::To(needs) => needs,
+            Self::ToPinnedActions => &[Need { what: "has an `upstream` pin", met: |_, _| true }],
+        }
+    }
 }
 
 impl Suite {
     pub fn new(
-        guarantee: GuaranteeId,
+        guarantee: CatalogueId,
         applies: Applies,
         capabilities: &[Capability],
         scenarios: impl IntoIterator<Item = Scenario>,
     ) -> Self {
-        let needs = if let Applies::To(needs) = applies { needs } else { &[] };
+        let needs = applies.needs();
         let complete = |own: Scenario| Scenario {
             id: format!("{guarantee}/{}", own.id),
             needs: [needs, &own.needs].concat(),

@@ -10,6 +10,7 @@ use ctrlrun_kernel::internal::policy::CHANGE_ACTION;
 use ctrlrun_kernel::internal::yaml::{Kind, Node, Source};
 use ctrlrun_kernel::{Digest, DocumentError, Grant, Policy};
 use ctrlrun_model::internal::protocol::PolicyFiles;
+use ctrlrun_reports::{Catalogue, CatalogueId};
 use serde_json::{Map, Value};
 use tempfile::NamedTempFile;
 
@@ -17,6 +18,8 @@ use crate::not_passed::{Checked, NotPassed};
 use crate::solver::{Case, Solver};
 
 const EXAMPLE: &str = include_str!("example.yaml");
+/// Further entries for its `actions`, which come last in it.
+const EXAMPLE_PINS: &str = include_str!("example_pins.yaml");
 
 /// A policy, with the text that it was read from.
 #[derive(Clone)]
@@ -32,9 +35,19 @@ impl Documents {
         Self::new(Source::read(policy)?, authority.map(Source::read).transpose()?)
     }
 
-    /// The built-in policy, which reaches every scenario.
+    /// The built-in policy, which reaches every scenario of G1 to G24.
     pub fn example() -> Self {
-        Self::new(Source::new("(built-in example)", EXAMPLE), None).expect("a test loads it")
+        Self::example_for(Catalogue::V5)
+    }
+
+    /// The built-in policy that reaches every scenario of a catalogue. Pins need the format v8,
+    /// which a deployment of G1 to G24 need not load.
+    pub fn example_for(catalogue: Catalogue) -> Self {
+        let text = match catalogue.has(CatalogueId::G27) {
+            true => EXAMPLE.replace("ctrlrun.policy/v7", "ctrlrun.policy/v8") + EXAMPLE_PINS,
+            false => EXAMPLE.to_owned(),
+        };
+        Self::new(Source::new("(built-in example)", &text), None).expect("a test loads it")
     }
 
     fn new(source: Source, authority: Option<Source>) -> Result<Self, DocumentError> {
@@ -99,6 +112,18 @@ impl SolvedPolicy {
     /// Another policy of the same run.
     pub fn beside(&self, documents: Documents) -> Checked<Arc<Self>> {
         Ok(Arc::new(Self::new(documents, &self.folder, self.solver.interrupt())?))
+    }
+
+    /// The same policy, solved for its pinned actions alone.
+    pub fn for_its_pins(&self) -> Arc<Self> {
+        let solver = Solver::new(self.loaded(), self.loaded().environment());
+        Arc::new(Self {
+            documents: self.documents.clone(),
+            files: self.files.clone(),
+            solver: solver.stopped_by(self.solver.interrupt()).for_pins(),
+            folder: self.folder.clone(),
+            merged: OnceLock::new(),
+        })
     }
 
     /// A folder for other files that drivers read.

@@ -1,5 +1,6 @@
 //! Tells whether an AI agent's execution gate keeps its 24 guarantees.
 
+mod anchor_provider;
 mod bench;
 mod commands;
 mod console;

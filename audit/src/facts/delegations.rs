@@ -70,6 +70,12 @@ pub fn is_delegation(id: &str) -> bool {
     id.starts_with("dlg_")
 }
 
+impl Delegation {
+    pub fn is_hop(&self) -> bool {
+        self.origin.via.as_deref() == Some("hop")
+    }
+}
+
 impl Announcement {
     pub fn of(event: &Event, data: &Json) -> Option<Announcement> {
         let text = |name| data.at(name).text().map(str::to_owned);

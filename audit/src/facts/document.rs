@@ -37,7 +37,7 @@ pub struct StoredReceipt<'a> {
 
 pub struct Readable<'a> {
     pub finished: Time,
-    content: Content,
+    pub content: Content,
     policy_version: Option<&'a str>,
 
     /// The columns that are no copy of the document.

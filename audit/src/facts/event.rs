@@ -123,6 +123,7 @@ pub type Fingerprints<'a> = [Option<&'a str>; 2];
 pub struct Authority<'a> {
     pub reason: Option<&'a str>,
     pub grant: Option<&'a str>,
+    pub hop: Option<&'a str>,
     pub delegation: Option<&'a str>,
     pub depth: Option<i64>,
 }
@@ -175,6 +176,7 @@ impl<'a> Data<'a> {
             Kind::Authorised | Kind::Unauthorised => Data::Authority(Authority {
                 reason: text("reason"),
                 grant: text("grant_id"),
+                hop: text("hop"),
                 delegation: text("delegation_id"),
                 depth: number("depth"),
             }),

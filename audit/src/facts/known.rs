@@ -1,5 +1,7 @@
 //! What any rule may look up. It is complete before the first group is judged, and never changes.
 
+use ctrlrun_reports::Catalogue;
+
 use super::delegations::Delegations;
 use super::receipt::{Ending, Outcome, Receipt};
 use super::retention::Retention;
@@ -11,6 +13,7 @@ use crate::time::Period;
 pub struct Known<'a> {
     pub medium: Medium,
     pub period: Period,
+    pub catalogue: Catalogue,
     pub revisions: &'a Revisions<'a>,
     pub delegations: Delegations,
     pub retention: Retention,

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use ctrlrun_reports::GuaranteeId;
+use ctrlrun_reports::{Catalogue, CatalogueId};
 
 use super::kinds::{Remark, Rule};
 use crate::source::rows::Flaw;
@@ -13,12 +13,12 @@ pub struct Found {
     period: Period,
     /// Whether what is being judged happened in the period.
     is_in_period: bool,
-    pub(super) checked: [u32; GuaranteeId::ALL.len()],
+    pub(super) checked: [u32; CatalogueId::ALL.len()],
     pub violations: Vec<Violation>,
     pub notes: Vec<Noted>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Violation {
     pub rule: Rule,
     /// Its place among those of its rule.
@@ -36,7 +36,7 @@ pub struct Noted {
 
 impl Found {
     pub fn new(period: Period) -> Found {
-        let checked = [0; GuaranteeId::ALL.len()];
+        let checked = [0; CatalogueId::ALL.len()];
         Found { period, is_in_period: true, checked, violations: Vec::new(), notes: Vec::new() }
     }
 
@@ -47,12 +47,12 @@ impl Found {
     }
 
     /// An edit has no date that can be trusted, so G11 belongs to every period.
-    fn counts(&self, guarantee: GuaranteeId) -> bool {
-        self.is_in_period || guarantee == GuaranteeId::G11
+    fn counts(&self, guarantee: CatalogueId) -> bool {
+        self.is_in_period || guarantee == CatalogueId::G11
     }
 
     /// Counts one piece of evidence that the guarantee's rules were tried on.
-    pub fn checked(&mut self, guarantee: GuaranteeId) {
+    pub fn checked(&mut self, guarantee: CatalogueId) {
         self.checked[guarantee.index()] += u32::from(self.counts(guarantee));
     }
 
@@ -73,6 +73,15 @@ impl Found {
         sentence.push('.');
         let rows = rows.iter().map(ToString::to_string).collect();
         self.violations.push(Violation { rule, order, sentence, rows });
+    }
+
+    /// Counts the violations from this place on against another guarantee too, if the report has a
+    /// row for it. Those of G1 to G24 are then the same under every catalogue.
+    pub fn also(&mut self, from: usize, rule: Rule, catalogue: Catalogue) {
+        if catalogue.has(rule.guarantee()) {
+            let twins = self.violations[from..].iter().map(|it| Violation { rule, ..it.clone() });
+            self.violations.extend(twins.collect::<Vec<_>>());
+        }
     }
 
     /// Reports a row that cannot be read as what it should be.

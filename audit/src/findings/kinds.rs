@@ -1,6 +1,7 @@
 //! The names of the rules and of the notes.
 
-use ctrlrun_reports::{Finding, GuaranteeId};
+use ctrlrun_reports::CatalogueId;
+use ctrlrun_reports::internal::Proved;
 
 macro_rules! rules {
     ($($guarantee:ident: $($rule:ident $name:literal),+;)+) => {
@@ -8,8 +9,8 @@ macro_rules! rules {
         pub enum Rule { $($($rule),+),+ }
 
         impl Rule {
-            pub fn guarantee(self) -> GuaranteeId {
-                match self { $($(Rule::$rule)|+ => GuaranteeId::$guarantee),+ }
+            pub fn guarantee(self) -> CatalogueId {
+                match self { $($(Rule::$rule)|+ => CatalogueId::$guarantee),+ }
             }
 
             pub fn name(self) -> &'static str {
@@ -36,6 +37,7 @@ rules! {
     G11: Unchained "unchained", Missing "missing", HashMissing "hash_missing",
         ContentAltered "content_altered", LinkBroken "link_broken", HeadMismatch "head_mismatch",
         PinnedHead "pinned_head", AnchorBroken "anchor_broken", FalseCheckpoint "false_checkpoint",
+        AnchorMissing "anchor_missing", AnchorRepudiated "anchor_repudiated",
         TableMissing "table_missing", Malformed "malformed_row", RepeatedKey "repeated_key",
         ColumnDisagrees "column_disagrees", ActionHash "action_hash",
         EventMissing "event_missing", OutcomeDisagrees "outcome_disagrees",
@@ -53,6 +55,13 @@ rules! {
         Uncharged "uncharged", ReleasedEarly "released_early";
     G23: OutOfScope "out_of_scope";
     G24: OffTask "off_task";
+    G25: HopWidened "hop_widened", OutsideHop "outside_hop";
+    G26: HopMisnamed "hop_misnamed";
+    G28: NotAsAnchored "not_as_anchored";
+    G29: PruneBrokeChain "prune_broke_chain", ChargePruned "charge_pruned";
+    G30: HeldPruned "held_pruned";
+    G31: OldReceiptAltered "old_receipt_altered";
+    G32: PruneUnanchored "prune_unanchored";
 }
 
 impl Rule {
@@ -63,7 +72,7 @@ impl Rule {
 }
 
 /// Whether it holds one record against another, and says nothing of whether a receipt was altered.
-pub fn is_cross_check(finding: &Finding) -> bool {
+pub fn is_cross_check(finding: &Proved) -> bool {
     let rules = [Rule::EventsErased, Rule::RowMissing, Rule::RecordsDisagree, Rule::TimesDisagree];
     rules.iter().any(|rule| rule.name() == finding.rule)
 }
@@ -128,6 +137,7 @@ remarks! {
     ClockSkew "clock_skew" "Events that report a host's clock apart from the database's";
     PreChain "pre_chain" "Receipts from before the chain, which no hash protects";
     Unbound "unbound" "Receipts of no supplied policy, which the rules that need one skipped";
+    HopDropped "hop_dropped" "Actions that were proposed under a hop, and then ran under none";
     Pruned "pruned" "Prunes, whose receipts can no longer be checked";
     LateStart "late_start" "Exports that start after receipt 1";
     OutsidePeriod "outside_period" "Violations outside the period, which are not counted";

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ctrlrun_reports::{AuditReport, AuditRow, Finding, GuaranteeId, Note};
+use ctrlrun_reports::internal::{AuditedRow, FurtherAudit, Proved};
+use ctrlrun_reports::{AuditReport, AuditRow, CatalogueId, Finding, Note};
 
 use super::found::{Found, Noted, Violation};
 use super::kinds::{Remark, Rule};
@@ -13,7 +14,7 @@ const NOTE_ROWS_SHOWN: usize = 10;
 
 #[derive(Default)]
 pub struct Tally {
-    checked: [u64; GuaranteeId::ALL.len()],
+    checked: [u64; CatalogueId::ALL.len()],
     violations: BTreeMap<Rule, Capped<Violation, FINDINGS_SHOWN>>,
     notes: BTreeMap<Remark, Capped<Noted, NOTE_ROWS_SHOWN>>,
 }
@@ -62,28 +63,32 @@ impl Tally {
     }
 
     /// Fills in the guarantees, findings and notes.
-    pub fn write(self, report: &mut AuditReport, lacks: impl Fn(GuaranteeId) -> String) {
-        let row = |id: GuaranteeId| AuditRow {
-            id,
-            checked: self.checked[id.index()],
-            violations: 0,
-            lacks: lacks(id),
-        };
-        report.guarantees = GuaranteeId::ALL.map(row).into();
-
-        let mut shown = Vec::new();
+    pub fn write(
+        self,
+        (report, further): (&mut AuditReport, &mut FurtherAudit),
+        lacks: impl Fn(CatalogueId) -> String,
+    ) {
+        let (mut counts, mut shown) = ([0; CatalogueId::ALL.len()], Vec::new());
         for (rule, found) in self.violations {
-            report.guarantees[rule.guarantee().index()].violations += found.count;
+            counts[rule.guarantee().index()] += found.count;
             shown.extend(found.first);
         }
+        for &id in further.catalogue.ids() {
+            let (checked, violations, lacks) =
+                (self.checked[id.index()], counts[id.index()], lacks(id));
+            match id.try_into() {
+                Ok(id) => report.guarantees.push(AuditRow { id, checked, violations, lacks }),
+                Err(_) => further.guarantees.push(AuditedRow { id, checked, violations, lacks }),
+            }
+        }
         shown.sort_by_key(|violation| (violation.rule.rank(), violation.order));
-        let finding = |Violation { rule, sentence, rows, .. }| Finding {
-            guarantee: rule.guarantee(),
-            rule: rule.name().to_owned(),
-            sentence,
-            rows,
-        };
-        report.findings = shown.into_iter().map(finding).collect();
+        for Violation { rule, sentence, rows, .. } in shown {
+            let (guarantee, rule) = (rule.guarantee(), rule.name().to_owned());
+            match guarantee.try_into() {
+                Ok(guarantee) => report.findings.push(Finding { guarantee, rule, sentence, rows }),
+                Err(_) => further.findings.push(Proved { guarantee, rule, sentence, rows }),
+            }
+        }
 
         for (remark, Capped { count, first }) in self.notes {
             let (kind, what) = remark.wording();

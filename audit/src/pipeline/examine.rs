@@ -3,6 +3,7 @@
 use ctrlrun_reports::internal::Examination;
 use jiff::Timestamp;
 
+use super::anchoring::Listing;
 use super::intake::Taken;
 use super::judging::Judge;
 use super::reading::{self, Held, Reader, SmallTables};
@@ -11,7 +12,7 @@ use super::report::{self, Audited};
 use crate::error::AuditError;
 use crate::facts::known::Known;
 use crate::facts::revisions::Revisions;
-use crate::rules::{delegations, erasure, numbering, schema};
+use crate::rules::{delegations, erasure, hops, numbering, schema};
 use crate::settings::Settings;
 use crate::source::evidence::{Evidence, Records};
 use crate::source::store::Store;
@@ -26,6 +27,8 @@ pub fn examine(
     let (started, medium) = (Timestamp::now(), evidence.medium());
     // First, since a misspelt column should not wait for a large store.
     let reconciling = settings.provider.as_ref().map(Reconciling::begin).transpose()?;
+
+    let listing = settings.anchors.as_deref().map(Listing::take);
 
     let revisions = Revisions::new(&settings.policies);
     let reader = Reader { settings, revisions: &revisions, medium };
@@ -50,6 +53,7 @@ pub fn examine(
     let known = &Known {
         medium,
         period,
+        catalogue: settings.catalogue,
         revisions: &revisions,
         delegations,
         retention,
@@ -57,9 +61,10 @@ pub fn examine(
         has_continuations,
     };
 
+    let listing = listing.map(|it| it?.catch_up(&known.retention));
     let judge = Judge { known, files: &files, papers: papers.as_ref() };
     let mut judge_groups = || {
-        let chain = judge.chain(&mut output, settings.expected_head.as_ref())?;
+        let chain = judge.chain(&mut output, settings.expected_head.as_ref(), listing.as_ref())?;
         let outcomes = judge.actions(&mut output)?;
         judge.approvals(&mut output)?;
         judge.scopes(&mut output)?;
@@ -76,6 +81,7 @@ pub fn examine(
     for found in [
         erasure::judge(known, &outcomes),
         delegations::judge(known),
+        hops::judge_rows(known),
         numbering::judge_events(known, &event_numbers.sorted(), issued(EVENTS.name)),
         numbering::judge_ledger(known, &ledger_numbers.sorted(), issued(LEDGER.name)),
         schema::judge_tables(known, &migrations, &absent),

@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, mpsc};
 
+use ctrlrun_reports::CatalogueId;
+
 use super::filing::Files;
 use super::output::Output;
 use crate::error::AuditError;
@@ -117,7 +119,10 @@ impl Intake<'_> {
     fn receipt(&self, taken: &mut Taken, row: Row, scratch: &mut Vec<u8>) -> Found {
         let parsed = Parsed::new(row, self.reading.is_export);
         let stored = parsed.read(&self.reading, scratch);
-        let found = rules::receipts::judge(self.period, self.reading.revisions, &stored);
+        let mut found = rules::receipts::judge(self.period, self.reading.revisions, &stored);
+        if self.settings.catalogue.has(CatalogueId::G31) && !self.reading.is_export {
+            found.add(rules::receipts::judge_old(self.period, &stored));
+        }
         stored.link().inspect(|link| self.files.by_seq.add(&link.stretch(), link));
         if let Ok(Readable { finished, .. }) = stored.readable {
             taken.survey.see_place(stored.name, finished);

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use ctrlrun_kernel::BoxError;
 use ctrlrun_reports::ChainHead;
 use ctrlrun_reports::internal::{Pin, PolicySpan};
 
+use super::anchoring::Listing;
 use super::filing::Files;
 use super::output::Output;
 use crate::facts::action::Action;
@@ -18,9 +20,10 @@ use crate::facts::outcomes::Outcomes;
 use crate::facts::receipt::{Ending, Outcome};
 use crate::facts::retention::Place;
 use crate::facts::run::Run;
+use crate::findings::found::Found;
 use crate::groups::Group;
 use crate::rules::chain::Joint;
-use crate::rules::retention::Recomputed;
+use crate::rules::retention::{Answer, Recomputed};
 use crate::workpapers::papers::Papers;
 use crate::{rules, timeline};
 
@@ -37,45 +40,72 @@ pub struct Chain {
     pub end: Place,
     pub pin: Option<Pin>,
     pub timeline: Vec<PolicySpan>,
+    /// Whether the anchors were shown to a provider, or why they could not be.
+    pub shown: Option<Result<(), String>>,
 }
 
 /// The charges of each budgeted grant and metric.
 type Budgets = BTreeMap<(String, String), Vec<Spending>>;
 
 impl Judge<'_> {
-    pub fn chain(&self, output: &mut Output, pinned: Option<&ChainHead>) -> io::Result<Chain> {
+    pub fn chain(
+        &self,
+        output: &mut Output,
+        pinned: Option<&ChainHead>,
+        listing: Option<&Result<Listing, BoxError>>,
+    ) -> io::Result<Chain> {
         let Judge { known, papers, .. } = *self;
         let anchored = known.retention.anchors.iter().map(|anchor| anchor.place.seq);
-        let vouched: BTreeSet<_> = anchored.chain(pinned.map(|head| head.seq)).collect();
-        type Walk = (Output, Vec<[Joint; 2]>, Recomputed, Vec<PolicySpan>);
-        let walks =
-            self.files.by_seq.drain(|(output, ends, hashes, spans): &mut Walk, group| {
+        let listed = listing.into_iter().flatten().flat_map(|it| &it.anchors).map(|it| it.seq);
+        let vouched: BTreeSet<_> = anchored.chain(listed).chain(pinned.map(|it| it.seq)).collect();
+        type Walk = (Output, Vec<[Joint; 2]>, Recomputed, Vec<PolicySpan>, Vec<i64>);
+        let first_break = |found: &Found| found.violations.iter().map(|it| it.order).min();
+        let walks = self.files.by_seq.drain(
+            |(output, ends, hashes, spans, breaks): &mut Walk, group| {
                 let mut links: Vec<Link> = group.facts().collect();
                 links.sort_unstable_by_key(|link| (link.seq, link.id));
-                output.keep(papers, rules::chain::judge_stretch(known, &links));
+                let found = rules::chain::judge_stretch(known, &links);
+                breaks.extend(first_break(&found));
+                output.keep(papers, found);
                 ends.push([&links[0], &links[links.len() - 1]].map(Joint::of));
                 let wanted = links.iter().filter(|link| vouched.contains(&link.seq));
                 hashes.extend(wanted.map(|link| (link.seq, Joint::of(link).place().hash)));
                 spans.extend(timeline::of_stretch(known, &links));
-            })?;
-        let (_, mut ends, mut hashes, mut spans) = Walk::default();
+            },
+        )?;
+        let (_, mut ends, mut hashes, mut spans, mut breaks) = Walk::default();
         for walk in walks {
             output.merge(walk.0);
             ends.extend(walk.1);
             hashes.extend(walk.2);
             spans.extend(walk.3);
+            breaks.extend(walk.4);
         }
 
         let (found, [start, end]) = rules::chain::judge_joins(known, ends);
+        let first_break = breaks.into_iter().chain(first_break(&found)).min();
         output.keep(papers, found);
+        let shown = listing.map(|listing| {
+            let listing = listing.as_ref().map_err(ToString::to_string)?;
+            let report = listing.judge(&known.retention, &hashes, first_break);
+            report.map(|it| (it, &listing.anchors[..])).map_err(|why| why.to_string())
+        });
         hashes.entry(start.seq).or_insert(start.hash);
-        output.keep(papers, rules::retention::judge(known, end, &hashes));
+        let answer =
+            shown.iter().flatten().map(|(report, listed)| Answer { report, listed }).next();
+        output.keep(papers, rules::retention::judge(known, end, &hashes, answer));
         let pin = pinned.map(|head| {
             let (found, result) = rules::retention::judge_pin(known, head, start, &hashes);
             output.keep(papers, found);
             Pin { head: head.clone(), result }
         });
-        Ok(Chain { start, end, pin, timeline: timeline::join(spans) })
+        Ok(Chain {
+            start,
+            end,
+            pin,
+            timeline: timeline::join(spans),
+            shown: shown.map(|it| it.map(drop)),
+        })
     }
 
     pub fn actions(&self, output: &mut Output) -> io::Result<Outcomes> {
@@ -103,6 +133,7 @@ impl Judge<'_> {
             if let Some(run) = Run::of(known, stored, receipt) {
                 output.keep(papers, rules::decisions::judge(known, &run));
                 output.keep(papers, rules::grants::judge(known, &run));
+                output.keep(papers, rules::hops::judge_run(known, stored, &run));
                 files.forward_run(known, &run, action.name.1);
             }
             // That one is counted with its key, which shows how it was resolved.
@@ -162,6 +193,7 @@ impl Judge<'_> {
         if !known.is_export() {
             output.keep(papers, rules::effect_row::judge(known, key));
             output.keep(papers, rules::charges::judge(known, key));
+            output.keep(papers, rules::charges::judge_pruned(known, key));
         }
         for receipt in key.runs.iter().filter_map(|run| run.ambiguous.as_ref()) {
             output.count(papers, known.period, receipt, key.resolution_of(receipt.attempt));

@@ -2,6 +2,7 @@
 //!
 //! This is the only module that knows all four. Facts wait between the steps in [`filing::Files`].
 
+mod anchoring;
 pub mod examine;
 mod filing;
 mod intake;

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use ctrlrun_kernel::Policy;
-use ctrlrun_reports::internal::{DatedReceipt, Examination, Input, Pin, PinResult, Reconciliation};
+use ctrlrun_reports::internal::{
+    DatedReceipt, Examination, FurtherAudit, Input, Pin, PinResult, Reconciliation,
+};
 use ctrlrun_reports::{AuditReport, AuditedPolicy, ChainHead, Note, Problem, ProblemKind, Source};
 use jiff::Timestamp;
 
@@ -38,11 +40,19 @@ pub fn write(settings: &Settings, known: &Known, audited: Audited, output: Outpu
         source: Source { kind: known.medium.name().to_owned(), location, rows },
         policies: settings.policies.iter().enumerate().map(policy).collect(),
         head: hash.map(|hash| ChainHead { seq: chain.end.seq, hash: hash.to_string() }),
-        limits: limits::general(known, has_log, reconciliation.is_some()),
+        limits: limits::general(
+            known,
+            has_log,
+            reconciliation.is_some(),
+            chain.shown == Some(Ok(())),
+        ),
         ..AuditReport::default()
     };
-    output.tally.write(&mut report, |guarantee| limits::lacks(guarantee, known));
-    report.problems.extend(unchecked_pin(&chain));
+    let ungraded = limits::ungraded(known);
+    let mut further =
+        FurtherAudit { catalogue: known.catalogue, ungraded, ..FurtherAudit::default() };
+    output.tally.write((&mut report, &mut further), |guarantee| limits::lacks(guarantee, known));
+    report.problems.extend(unchecked_pin(&chain).into_iter().chain(unchecked_anchors(&chain)));
     report.problems.extend(reconciliation.iter().flat_map(unreconciled));
     let is_unwanted = |note: &&Note| settings.fail_on.iter().any(|it| it.includes(&note.kind));
     report.problems.extend(report.notes.iter().filter(is_unwanted).map(|note| Problem {
@@ -55,6 +65,7 @@ pub fn write(settings: &Settings, known: &Known, audited: Audited, output: Outpu
         |Dated { seq, id, finished }| DatedReceipt { seq, id, finished_at: finished.timestamp() };
     Examination {
         report,
+        further,
         inputs,
         flags: Vec::new(),
         first_receipt: known.survey.first.clone().map(dated),
@@ -74,6 +85,13 @@ fn unchecked_pin(chain: &Chain) -> Option<Problem> {
         "the pinned head {seq} cannot be checked, because the receipts now start at {first}"
     );
     Some(Problem { kind: ProblemKind::UncheckedHead, id: "G11".into(), message })
+}
+
+fn unchecked_anchors(chain: &Chain) -> Option<Problem> {
+    let Some(Err(why)) = &chain.shown else { return None };
+    let message =
+        format!("the anchors were not checked, since their provider is unavailable: {why}");
+    Some(Problem { kind: ProblemKind::UncheckedAnchors, id: "G28".into(), message })
 }
 
 fn unreconciled(compared: &Reconciliation) -> impl Iterator<Item = Problem> {

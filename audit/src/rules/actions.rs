@@ -1,7 +1,7 @@
 //! G11: every receipt and every row of an action has the events that prove it happened.
 
 use ctrlrun_kernel::internal::policy::CHANGE_PREFIX;
-use ctrlrun_reports::GuaranteeId::G21;
+use ctrlrun_reports::CatalogueId::G21;
 
 use crate::facts::action::Action;
 use crate::facts::event::{Data, Kind};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use ctrlrun_reports::GuaranteeId::{G1, G2, G16, G17, G18, G19};
+use ctrlrun_reports::CatalogueId::{G1, G2, G16, G17, G18, G19};
 
 use crate::facts::approval::{Approval, ApprovalRow, Status, Use};
 use crate::facts::known::Known;

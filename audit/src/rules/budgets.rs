@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ctrlrun_reports::GuaranteeId::G22;
+use ctrlrun_reports::CatalogueId::G22;
 
 use crate::facts::charge::{Limit, Spending, Unknown};
 use crate::facts::known::Known;

@@ -52,7 +52,11 @@ pub fn judge_joins(known: &Known, mut stretches: Vec<[Joint; 2]>) -> (Found, [Pl
         _ => known.retention.start(),
     };
     let end = stretches.iter().fold(start, |before, [first, last]| {
+        let earlier = found.violations.len();
         check_joint(&mut found, known, before, *first);
+        if before == start && known.retention.checkpoint.is_some() {
+            found.also(earlier, Rule::PruneBrokeChain, known.catalogue);
+        }
         last.place()
     });
     (found, [start, end])

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use ctrlrun_reports::GuaranteeId::G22;
+use ctrlrun_reports::CatalogueId::{G22, G29};
 
 use crate::facts::charge::LedgerRow;
 use crate::facts::key::Key;
@@ -41,6 +41,31 @@ pub fn judge(known: &Known, key: &Key) -> Found {
     for row in ledger {
         judge_origin(&mut found, key, row);
         judge_release(&mut found, key, row, &times);
+    }
+    found
+}
+
+/// G29: a key that a prune has touched keeps the charge of an attempt that still counts. A prune is
+/// refused for one whose outcome is unknown, and cannot have judged one that came after it.
+pub fn judge_pruned(known: &Known, key: &Key) -> Found {
+    let mut found = Found::new(known.period);
+    let last_prune = known.retention.checkpoint.filter(|_| known.catalogue.has(G29));
+    let (Some((_, pruned)), Some(effect)) = (last_prune, &key.row) else { return found };
+    let counts = match effect.outcome() {
+        Some(Outcome::Ambiguous) => key.succeeded_late.is_empty(),
+        Some(Outcome::Committed) => {
+            key.tenure(effect.attempt).is_some_and(|it| it.reserved.at > pruned)
+        }
+        _ => false,
+    };
+    let run = key.run(effect.attempt).filter(|it| key.may_be_pruned && !it.owes.is_empty());
+    if let Some(run) =
+        run.filter(|_| counts && key.ledger.iter().all(|it| it.attempt != effect.attempt))
+    {
+        let (receipt, name) = (run.receipt, key.name);
+        let sentence =
+            format!("the charge of {receipt} still counts, and a prune of {name} took it");
+        found.violation(Rule::ChargePruned, receipt.order(), &[&receipt, &name], sentence);
     }
     found
 }

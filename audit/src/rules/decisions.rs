@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use ctrlrun_kernel::{Decision, PolicyReason};
-use ctrlrun_reports::GuaranteeId::{G1, G6, G15, G21};
+use ctrlrun_reports::CatalogueId::{G1, G6, G15, G21};
 
 use crate::facts::key::is_policy_marker;
 use crate::facts::known::Known;

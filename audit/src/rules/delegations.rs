@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ctrlrun_reports::GuaranteeId::G9;
+use ctrlrun_reports::CatalogueId::G9;
 
 use crate::facts::delegations::{Announcement, Delegation, News, is_delegation};
 use crate::facts::known::Known;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use ctrlrun_reports::GuaranteeId::{G3, G4, G5, G10, G14};
+use ctrlrun_reports::CatalogueId::{G3, G4, G5, G10, G14};
 
 use crate::facts::effect::Effect;
 use crate::facts::event::{Data, Kind};

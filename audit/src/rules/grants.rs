@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use ctrlrun_kernel::internal::authority::Authority;
 use ctrlrun_kernel::{Grant, Policy};
-use ctrlrun_reports::GuaranteeId::{G8, G9, G24};
+use ctrlrun_reports::CatalogueId::{G8, G9, G24};
 
 use super::decisions::RunFindings;
 use crate::facts::delegations::{Delegation, Lineage, Top, is_delegation};

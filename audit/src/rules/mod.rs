@@ -13,6 +13,7 @@ pub mod effects;
 pub mod erasure;
 pub mod event_order;
 pub mod grants;
+pub mod hops;
 pub mod numbering;
 pub mod receipt_events;
 pub mod receipts;

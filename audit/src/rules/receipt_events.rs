@@ -4,6 +4,7 @@
 //! an event that agrees with it, of each kind that its call wrote. If every call has a receipt, each
 //! event must find one too.
 
+use super::hops::HOPS_FROM;
 use crate::facts::action::Action;
 use crate::facts::event::{Data, Event, Kind};
 use crate::facts::known::Known;
@@ -16,9 +17,8 @@ use crate::findings::kinds::Remark;
 /// How many records are tried against one. Among more, the right one may not have been tried.
 const MOST_CANDIDATES: usize = 128;
 
-/// The first receipt versions that have preconditions, and both a task and a hop.
+/// The first receipt version that has preconditions.
 const FINGERPRINTS_FROM: u8 = 4;
-const HOPS_FROM: u8 = 7;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Written {

@@ -1,8 +1,9 @@
 //! The rules that one receipt can break by itself.
 
-use ctrlrun_reports::GuaranteeId::{G7, G11};
+use ctrlrun_reports::CatalogueId::{G7, G11, G31};
 
 use crate::facts::document::{Body, Readable, StoredReceipt};
+use crate::facts::link::Stored;
 use crate::facts::receipt::{NEWEST_VERSION, Receipt};
 use crate::facts::revisions::Revisions;
 use crate::findings::found::Found;
@@ -63,6 +64,23 @@ pub fn judge(period: Period, revisions: &Revisions, stored: &StoredReceipt) -> F
                 found.violation(Rule::ActionHash, name.order(), &[&name], sentence);
             }
             judge_policy(&mut found, revisions, receipt);
+        }
+    }
+    found
+}
+
+/// G31: a chained receipt of an older schema still hashes as the document that was stored.
+pub fn judge_old(period: Period, stored: &StoredReceipt) -> Found {
+    let (mut found, name, version) = (Found::new(period), stored.name, stored.version);
+    if let Ok(readable) = &stored.readable
+        && name.seq.is_some()
+        && (CHAINED_FROM..NEWEST_VERSION).contains(&version)
+    {
+        found.checked(G31);
+        if !matches!(readable.content.stored, Stored::Fits) {
+            let sentence =
+                format!("{name}, of schema v{version}, does not hash to its stored hash");
+            found.violation(Rule::OldReceiptAltered, name.order(), &[&name], sentence);
         }
     }
     found

@@ -1,9 +1,11 @@
 //! G11: all that vouches for a place in the chain. That is the head, the anchors, a prune's
-//! checkpoint, and a head pinned by the auditor.
+//! checkpoint, and a head pinned by the auditor. G28, G29, G30 and G32 are about parts of that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ctrlrun_kernel::Digest;
+use ctrlrun_kernel::retention::{self, AnchorBreakKind, AnchorKind, AnchorReport};
+use ctrlrun_reports::CatalogueId::{G28, G29, G30, G32};
 use ctrlrun_reports::ChainHead;
 use ctrlrun_reports::internal::PinResult;
 
@@ -18,12 +20,19 @@ use crate::words::{Named, Quoted};
 /// The recomputed hash at each place that something vouches for.
 pub type Recomputed = BTreeMap<i64, Option<Digest>>;
 
-pub fn judge(known: &Known, end: Place, hashes: &Recomputed) -> Found {
+/// What the anchors' provider has said.
+#[derive(Clone, Copy)]
+pub struct Answer<'a> {
+    pub report: &'a AnchorReport,
+    pub listed: &'a [retention::Anchor],
+}
+
+pub fn judge(known: &Known, end: Place, hashes: &Recomputed, answer: Option<Answer>) -> Found {
     let (mut found, retention) = (Found::new(known.period), &known.retention);
     if !known.is_export() {
         judge_head(&mut found, retention, end);
     }
-    let start = retention.start();
+    let (start, of_the_head) = (retention.start(), found.violations.len());
     for Anchor { token, place, is_checkpoint } in &retention.anchors {
         let anchor = Named("anchor", token);
         if let Some(fate) = fate(hashes, *place).filter(|_| place.seq >= start.seq.max(1)) {
@@ -35,10 +44,28 @@ pub fn judge(known: &Known, end: Place, hashes: &Recomputed) -> Found {
             found.doubt(Remark::RecordsDiffer, place.seq, &row);
         }
     }
+    answer.inspect(|it| judge_answer(&mut found, of_the_head, it.report));
+    found.also(of_the_head, Rule::NotAsAnchored, known.catalogue);
     if let Some((checkpoint, at)) = retention.checkpoint {
-        judge_checkpoint(&mut found, retention, checkpoint, at, end);
+        judge_checkpoint(&mut found, known, (checkpoint, at), end, answer);
     }
     found
+}
+
+/// The violations from `of_rows` on are those that the store's own anchors have shown.
+fn judge_answer(found: &mut Found, of_rows: usize, report: &AnchorReport) {
+    let shown: BTreeSet<_> = found.violations[of_rows..].iter().map(|it| it.order).collect();
+    (0..report.checked + report.superseded).for_each(|_| found.checked(G28));
+    for it in &report.breaks {
+        let seq = it.seq.unwrap_or_default();
+        let rule = match it.kind {
+            AnchorBreakKind::Missing => Rule::AnchorMissing,
+            AnchorBreakKind::Repudiated => Rule::AnchorRepudiated,
+            _ if shown.contains(&seq) => continue,
+            _ => Rule::AnchorBroken,
+        };
+        found.violation(rule, seq, &[&"the provider's anchors"], it.detail.clone());
+    }
 }
 
 /// What became of the receipt at a place, if it is not as it was.
@@ -68,23 +95,40 @@ fn judge_head(found: &mut Found, retention: &Retention, end: Place) {
     }
 }
 
-fn judge_checkpoint(found: &mut Found, retention: &Retention, place: Place, at: Time, end: Place) {
-    let (Retention { anchors, holds, .. }, seq) = (retention, place.seq);
+fn judge_checkpoint(
+    found: &mut Found,
+    known: &Known,
+    (place, at): (Place, Time),
+    end: Place,
+    answer: Option<Answer>,
+) {
+    let (Retention { anchors, holds, .. }, seq) = (&known.retention, place.seq);
     found.note(Remark::Pruned, 0, &format_args!("receipts 1 to {seq}"));
-    let mut falsified = |why: &str| {
-        let sentence = format!("the receipts up to {seq} were pruned at {at}, {why}");
+    [G29, G32].into_iter().chain(holds.iter().map(|_| G30)).for_each(|it| found.checked(it));
+    let mut falsified = |also: Rule, why: &str| {
+        let (sentence, earlier) = (
+            format!("the receipts up to {seq} were pruned at {at}, {why}"),
+            found.violations.len(),
+        );
         found.violation(Rule::FalseCheckpoint, seq, &[&"the prune checkpoint"], sentence);
+        found.also(earlier, also, known.catalogue);
+    };
+    let is_its = |it: &retention::Anchor| {
+        it.kind == AnchorKind::Checkpoint
+            && Place { seq: it.seq, hash: it.hash.parse().ok() } == place
     };
     if !anchors.iter().any(|anchor| anchor.is_checkpoint && anchor.place == place) {
-        falsified("and no anchor vouches for that checkpoint");
+        falsified(Rule::PruneUnanchored, "and no anchor vouches for that checkpoint");
+    } else if answer.is_some_and(|it| !it.listed.iter().any(is_its)) {
+        falsified(Rule::PruneUnanchored, "and the provider knows nothing of that");
     }
     if end.seq <= seq {
-        falsified("and none is left, though a prune always keeps the last");
+        falsified(Rule::PruneBrokeChain, "and none is left, though a prune always keeps the last");
     }
     // Under a coarse clock, a hold placed at the same instant may have come second.
     let was_live = |hold: &&Hold| hold.placed < at && hold.released.is_none_or(|end| end > at);
     for hold in holds.iter().filter(|hold| hold.from <= seq).filter(was_live) {
-        falsified(&format!("while the hold {} covered them", Quoted(&hold.id)));
+        falsified(Rule::HeldPruned, &format!("while the hold {} covered them", Quoted(&hold.id)));
     }
 }
 

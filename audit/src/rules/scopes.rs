@@ -1,6 +1,6 @@
 //! G23: one answer of a scope provider cannot both refuse and admit one resource.
 
-use ctrlrun_reports::GuaranteeId;
+use ctrlrun_reports::CatalogueId;
 
 use crate::facts::known::Known;
 use crate::facts::scope::Scoped;
@@ -12,7 +12,7 @@ pub fn judge(known: &Known, answers: &[Scoped]) -> Found {
     let mut found = Found::new(known.period);
     let refusal = answers.iter().filter(|answer| !answer.ran).map(|answer| answer.receipt).min();
     for Scoped { receipt, resource, finished, .. } in answers.iter().filter(|answer| answer.ran) {
-        found.date(*finished).checked(GuaranteeId::G23);
+        found.date(*finished).checked(CatalogueId::G23);
         if let Some(refusal) = refusal {
             let resource = Quoted(resource);
             let sentence =

@@ -79,6 +79,11 @@ impl<'a> Evidence<'a> {
         Evidence { location: name.to_owned(), records, files: Vec::new() }
     }
 
+    /// Whether it is receipts alone.
+    pub fn is_export(&self) -> bool {
+        self.medium() == Medium::Export
+    }
+
     /// The files that it is read from, which no report may replace.
     pub fn files(&self) -> &[PathBuf] {
         &self.files

@@ -55,7 +55,11 @@ fn each_is_found(store: &str, cases: &[(&str, String)]) {
 /// For a state that is staged by changing one record, which its witnesses then contradict.
 #[track_caller]
 fn assert_breaks_no_guarantee(report: &AuditReport) {
-    assert!(report.findings.iter().all(is_cross_check), "{:#?}", report.findings);
+    assert!(
+        report.findings.iter().all(|it| is_cross_check(&it.clone().into())),
+        "{:#?}",
+        report.findings
+    );
 }
 
 #[test]

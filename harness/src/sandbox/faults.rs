@@ -42,6 +42,24 @@ impl Sandbox {
         self.store.refuse_writes(table, Writes::Updates)
     }
 
+    /// Has a statement that deletes several rows of a table fail part of the way through.
+    pub fn refuse_deletes(&mut self, table: Table) -> Result {
+        self.record(Event::WritesRefused(format!("{} that deletes a later row", table.name())));
+        self.store.refuse_writes(table, Writes::LaterDeletes)
+    }
+
+    /// Runs statements under the lock that the writers of receipts take, and keeps that lock until
+    /// [`Sandbox::commit_edit`], or else to the end of the scenario.
+    pub fn begin_edit(&mut self, statements: &str, what: &str) -> Result {
+        self.record(Event::StoreEdited(format!("takes the chain's lock, and {what}")));
+        self.store.begin_edit(statements)
+    }
+
+    pub fn commit_edit(&mut self) -> Result {
+        self.record(Event::StoreEdited("commits that".into()));
+        self.store.commit_edit()
+    }
+
     /// An edit that lasts until [`Sandbox::repair_store`], or else to the end of the scenario.
     pub fn damage_store(&mut self, damage: Damage) -> Result {
         self.store.edit(&damage.statements)?;

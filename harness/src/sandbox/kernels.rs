@@ -19,6 +19,7 @@ pub struct Settings {
     pub verifies_approvers: bool,
     pub(super) requires_approved_policy: bool,
     pub(super) is_wired: bool,
+    pub(super) upstream: Option<String>,
 }
 
 impl Settings {
@@ -30,6 +31,7 @@ impl Settings {
             verifies_approvers: false,
             requires_approved_policy: false,
             is_wired: false,
+            upstream: None,
         }
     }
 }
@@ -118,6 +120,7 @@ impl Sandbox {
             identity: settings.identity,
             approver_identity: settings.verifies_approvers,
             require_approved_policy: settings.requires_approved_policy,
+            upstream: settings.upstream,
         };
         self.is_used = true;
         let id =

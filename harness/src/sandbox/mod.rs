@@ -20,6 +20,7 @@ pub use faults::Damage;
 pub use kernels::Settings;
 pub use tears::{Tearing, Torn};
 
+use crate::anchors::AnchorProvider;
 use crate::dispatcher::{Clock, Dispatcher, FAST_POLL, Hold, SLOW_POLL};
 use crate::error::{Error, Result};
 use crate::shared::Shared;
@@ -73,6 +74,16 @@ impl Sandbox {
 
     pub fn store(&mut self) -> &mut dyn ScratchStore {
         &mut *self.store
+    }
+
+    pub fn provider(&self) -> &AnchorProvider {
+        &self.dispatcher.provider
+    }
+
+    /// `what` is what the history says that the anchor provider does.
+    pub fn change_anchors(&mut self, what: &str, change: impl FnOnce(&mut AnchorProvider)) {
+        self.record(Event::Anchoring(what.into()));
+        change(&mut self.dispatcher.provider);
     }
 
     pub fn is_used(&self) -> bool {
@@ -144,6 +155,7 @@ impl Sandbox {
         let is_shared = self.shared().can(Capability::StoreFormat);
         self.dispatcher.kill_owing_workers();
         self.dispatcher.workers.outdate_kernels();
+        self.dispatcher.provider = AnchorProvider::default();
         self.is_used = false;
         self.repair_store()?;
         self.store.empty(if is_shared { Format::Shared } else { Format::Private })
@@ -161,6 +173,7 @@ impl Sandbox {
             Change::Lease(lease) => self.dispatcher.lease = lease,
             Change::RealClock(shift) => self.dispatcher.clock = Clock::Real(shift),
             Change::Wired => settings.is_wired = true,
+            Change::Upstream(name) => settings.upstream = name,
         }
         self.dispatcher.workers.outdate_kernels();
         self.record(Event::Configured(change));

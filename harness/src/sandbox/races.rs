@@ -154,6 +154,11 @@ impl Sandbox {
         self.end_hold()
     }
 
+    /// Waits until a step has replied, is held at a hook, or waits for a lock in the store.
+    pub fn until_rest_or_blocked(&mut self, id: StepId) -> Result {
+        self.store.until_rest_or_blocked(&mut self.dispatcher, id)
+    }
+
     /// SIGKILL, wherever the worker is.
     pub fn kill(&mut self, worker: Worker) -> Result {
         self.dispatcher.kill(worker)?;

@@ -50,6 +50,10 @@ pub enum StoreFeature {
     ForcedRace,
     TornConnection,
     OwnClock,
+    /// Two transactions can write at once.
+    RowLocks,
+    /// One lock covers the whole store.
+    OneLock,
 }
 
 /// One sandbox's store.
@@ -73,6 +77,15 @@ pub trait ScratchStore: Send {
 
     /// As [`ScratchStore::edit`], unless a transaction of the subject's is in the way. Says which.
     fn try_edit(&mut self, statements: &str) -> Result<bool>;
+
+    /// Begins a transaction, takes the chain's lock and runs statements. Unless it is committed,
+    /// [`ScratchStore::release`] rolls it back.
+    fn begin_edit(&mut self, statements: &str) -> Result;
+
+    fn commit_edit(&mut self) -> Result;
+
+    /// Waits until a step has replied, is held at a hook, or waits for a lock.
+    fn until_rest_or_blocked(&mut self, via: &mut Dispatcher, id: StepId) -> Result;
 
     /// The statement after which an empty ledger gives out its ids from 1 again.
     fn rewind_ledger(&self) -> &'static str;
@@ -164,6 +177,8 @@ pub enum Writes {
     All,
     /// Those that change a row. New rows still go in.
     Updates,
+    /// Those that delete a row whose number is past 1.
+    LaterDeletes,
 }
 
 /// Where a scratch store is.
@@ -217,6 +232,9 @@ pub enum Table {
     Receipts,
     Chain,
     Ledger,
+    Anchors,
+    Checkpoint,
+    Holds,
 }
 
 impl Table {
@@ -229,6 +247,9 @@ impl Table {
             Self::Receipts => "receipts",
             Self::Chain => "receipt_chain",
             Self::Ledger => "budget_ledger",
+            Self::Anchors => "anchors",
+            Self::Checkpoint => "prune_checkpoint",
+            Self::Holds => "holds",
         }
     }
 
@@ -240,7 +261,9 @@ impl Table {
             Self::Delegations => "delegation_id",
             Self::Events => "type",
             Self::Receipts => "receipt_id",
-            Self::Chain => "seq",
+            Self::Chain | Self::Checkpoint => "seq",
+            Self::Anchors => "token",
+            Self::Holds => "hold_id",
             Self::Ledger => "grant_id",
         }
     }
@@ -249,8 +272,9 @@ impl Table {
         match self {
             Self::Effects | Self::Approvals | Self::Delegations => "created_at",
             Self::Events => "event_id",
-            Self::Receipts => "seq",
-            Self::Chain | Self::Ledger => "id",
+            Self::Receipts | Self::Anchors => "seq",
+            Self::Holds => "hold_id",
+            Self::Chain | Self::Ledger | Self::Checkpoint => "id",
         }
     }
 }

@@ -55,7 +55,7 @@ impl DelegationRefusal {
 }
 
 impl Authority {
-    /// The row to store for a new delegation, under a fresh id. `via` is `api` or `cli`.
+    /// The row to store for a new delegation, under a fresh id. `via` is `api`, `cli` or `hop`.
     pub fn delegate(
         &self,
         parent_id: &str,

@@ -77,7 +77,7 @@ pub enum Detail {
 pub enum Task<'a> {
     /// The call names this task, or none.
     Is(Option<&'a str>),
-    /// The task was checked when the action started, and it is now being resumed or extended.
+    /// The task was checked when the action started, and is not checked again.
     Unchecked,
 }
 

@@ -7,7 +7,7 @@ use super::{Config, Gate};
 use crate::identity::IdentityProvider;
 use crate::store::Store;
 use crate::writer::Writer;
-use crate::{Clock, Error, Operator, Policy, SystemClock};
+use crate::{Clock, Error, Operator, Policy, SystemClock, Upstream};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -27,6 +27,7 @@ pub struct GateBuilder {
     approval_ttl: Duration,
     suspend_timeout: Duration,
     skew_threshold: Duration,
+    upstream: Upstream,
 }
 
 impl GateBuilder {
@@ -43,6 +44,7 @@ impl GateBuilder {
             approval_ttl: 15 * MINUTE,
             suspend_timeout: 5 * MINUTE,
             skew_threshold: SKEW_THRESHOLD,
+            upstream: Upstream::new(),
         }
     }
 
@@ -94,6 +96,11 @@ impl GateBuilder {
         Self { skew_threshold, ..self }
     }
 
+    /// The server that carries out the actions with an `upstream` pin. Without one they are refused.
+    pub fn upstream(self, upstream: Upstream) -> Self {
+        Self { upstream, ..self }
+    }
+
     /// Checks the settings and starts the gate's thread.
     pub fn build(self) -> Result<Gate, Error> {
         let Self { policy, lease, approval_ttl, suspend_timeout, skew_threshold, .. } = self;
@@ -116,6 +123,7 @@ impl GateBuilder {
             lease,
             approval_ttl,
             suspend_timeout,
+            upstream: self.upstream,
         };
         let writer = Writer::start(self.store.clone(), self.clock.clone(), skew_threshold)?;
         let mut operator = Operator::with_writer(self.store, writer);

@@ -127,7 +127,7 @@ impl Call {
         self
     }
 
-    /// The one delegation that may authorise the call.
+    /// The one delegation that may authorise the call. No other grant of the caller stands in for it.
     pub fn hop(mut self, delegation_id: impl Into<String>) -> Self {
         self.terms.hop = Some(delegation_id.into());
         self

@@ -289,11 +289,14 @@ impl Proposal {
     }
 
     pub fn check_upstream(&self) -> Result<(), Objection> {
-        if self.entry().is_some_and(|entry| entry.pinned) {
-            let message = "the action is pinned to an upstream, and this gate observes none";
-            return Err(object_aloud(Reason::UpstreamUnverified, message));
-        }
-        Ok(())
+        let Some(pin) = self.entry().and_then(|entry| entry.pin.as_ref()) else { return Ok(()) };
+        self.config.upstream.check(pin, &self.action.name).map_err(|(reason, part)| {
+            let what = match reason {
+                Reason::UpstreamMismatch => "is not the one that the policy pins",
+                _ => "is pinned, and this gate has not observed it",
+            };
+            object_aloud(reason, format!("the upstream's {part} {what}"))
+        })
     }
 
     pub fn charges(&self, view: &mut View<'_>, trail: &Trail) -> Result<Vec<Charge>, Objection> {

@@ -4,7 +4,7 @@ use super::{Gate, limits, trail};
 use crate::document::Object;
 use crate::store::{Delegation, Wanted};
 use crate::writer::{Mode, Needs, View};
-use crate::{DelegationRefusal, Error, EventKind, Grant, Principal, Reason, Refusal};
+use crate::{DelegationRefusal, Error, Event, EventKind, Grant, Principal, Reason, Refusal};
 
 impl Gate {
     /// Stores `grant` as a child of the grant or delegation `parent`, which `by` must hold. The
@@ -18,7 +18,21 @@ impl Gate {
         self.delegate_via(parent, grant, by, "api").await
     }
 
-    /// `via` is `api`, `cli` or `hop`.
+    /// Hands part of `parent` to another agent, who presents the row's id with
+    /// [`Call::hop`](crate::Call::hop). The rules are those of [`Gate::delegate`]. An executor that
+    /// makes one passes its action's id, which the `DELEGATION_CREATED` event then names.
+    pub async fn hop(
+        &self,
+        parent: &str,
+        grant: &Grant,
+        by: &Principal,
+        action_id: Option<&str>,
+    ) -> Result<Delegation, Error> {
+        action_id.iter().try_for_each(|id| limits::key("action id", id))?;
+        self.store_child(parent, grant, by, "hop", action_id.map(str::to_owned)).await
+    }
+
+    /// `via` is `api` or `cli`.
     #[doc(hidden)]
     pub async fn delegate_via(
         &self,
@@ -26,6 +40,17 @@ impl Gate {
         grant: &Grant,
         by: &Principal,
         via: &'static str,
+    ) -> Result<Delegation, Error> {
+        self.store_child(parent, grant, by, via, None).await
+    }
+
+    async fn store_child(
+        &self,
+        parent: &str,
+        grant: &Grant,
+        by: &Principal,
+        via: &'static str,
+        action_id: Option<String>,
     ) -> Result<Delegation, Error> {
         limits::key("parent's id", parent)?;
         by.validate().map_err(Error::invalid)?;
@@ -39,7 +64,7 @@ impl Gate {
         let judge = move |view: &mut View<'_>| {
             let (authority, now) = (config.policy.authority().ok_or_else(no_authority)?, view.now);
             match authority.delegate(&parent, &grant, &by, via, view.lineage(&parent), now) {
-                Ok(row) => Ok(create(view, row)),
+                Ok(row) => Ok(create(view, row, action_id.clone())),
                 Err(why) => Err(reject(view, &parent, why)),
             }
         };
@@ -79,7 +104,7 @@ pub(super) fn no_authority() -> Error {
     Error::invalid("the policy has no `authority`, so there are no delegations")
 }
 
-fn create(view: &mut View<'_>, row: Delegation) -> Delegation {
+fn create(view: &mut View<'_>, row: Delegation, action_id: Option<String>) -> Delegation {
     let data = Object::new()
         .text("delegation_id", &row.id)
         .text("parent_id", &row.parent_id)
@@ -87,7 +112,7 @@ fn create(view: &mut View<'_>, row: Delegation) -> Delegation {
         .text("created_by_agent", &row.created_by_agent)
         .nullable("created_by_user", row.created_by_user.as_deref())
         .text("created_via", &row.created_via);
-    view.emit(trail::event(view.now, EventKind::DelegationCreated, data));
+    view.emit(Event { action_id, ..trail::event(view.now, EventKind::DelegationCreated, data) });
     view.put_delegation(row.clone());
     row
 }

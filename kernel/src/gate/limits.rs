@@ -51,6 +51,15 @@ pub fn name(what: &str, text: &str) -> Result<(), Error> {
     Ok(())
 }
 
+/// A presented hop, as it is looked up and recorded. Another agent chose the text, so only an id is
+/// copied into the evidence.
+pub fn hop(text: &str) -> String {
+    match crate::id::is_well_formed("dlg_", text) {
+        true => text.to_owned(),
+        false => format!("<malformed, {} characters>", text.chars().count()),
+    }
+}
+
 /// The Python package cannot resume any key of a store that holds a continuation outside ASCII.
 pub fn continuation(text: &str) -> Result<(), Error> {
     key("continuation", text)?;

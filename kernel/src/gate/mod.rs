@@ -8,7 +8,7 @@ mod delegation;
 mod enforce;
 mod execution;
 mod hooks;
-mod limits;
+pub(crate) mod limits;
 mod observe;
 mod operator;
 mod order;
@@ -30,7 +30,8 @@ use crate::rules::effect::{self, Holder};
 use crate::store::{EffectState, Store, Wanted};
 use crate::writer::{Mode, View, Writer};
 use crate::{
-    Action, BoxError, Clock, Digest, Error, Policy, Principal, Receipt, Records, block_on, id,
+    Action, BoxError, Clock, Digest, Error, Policy, Principal, Receipt, Records, Upstream,
+    block_on, id,
 };
 pub use builder::GateBuilder;
 pub use call::{Call, Executed, Finding};
@@ -49,6 +50,7 @@ struct Config {
     lease: Duration,
     approval_ttl: Duration,
     suspend_timeout: Duration,
+    upstream: Upstream,
 }
 
 impl Config {
@@ -124,7 +126,7 @@ impl Gate {
 
     /// Carries on a suspended action, with the same attempt and idempotency token.
     ///
-    /// If the principal, its authority or the policy no longer permits the action, it is refused
+    /// If the principal, its authority, the policy or the upstream no longer fits, it is refused
     /// and its effect becomes ambiguous.
     pub async fn resume<T, F>(
         &self,

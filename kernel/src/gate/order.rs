@@ -1,7 +1,7 @@
 //! The checks of a call, in the order in which they are made.
 //!
 //! Enforcing stops at the first that objects, and observing notes it and goes on. Resuming makes
-//! those of the action's standing again.
+//! those of the action's standing again, and that of its upstream.
 
 /// A check of whether the action is permitted at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

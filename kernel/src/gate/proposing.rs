@@ -67,9 +67,8 @@ impl Gate {
         limits::key("agent", &action.principal.agent)?;
         terms.task.iter().try_for_each(|task| limits::key("task", task))?;
         terms.approval.iter().try_for_each(|id| limits::key("approval id", id))?;
-        if let Some(hop) = &terms.hop {
+        if terms.hop.is_some() {
             config.policy.authority().ok_or_else(delegation::no_authority)?;
-            limits::key("hop", hop)?;
         }
         let lease = terms.lease.unwrap_or(config.lease);
         limits::positive("lease", lease)?;
@@ -77,7 +76,7 @@ impl Gate {
             return Err(Error::invalid("eager reconciliation needs a reconcile hook"));
         }
 
-        let (task, hop) = (terms.task.clone(), terms.hop.clone());
+        let (task, hop) = (terms.task.clone(), terms.hop.as_deref().map(limits::hop));
         let action = Arc::new(action);
         let mut proposal =
             Proposal { config: config.clone(), action, hash, key: effect_key, task, hop, lease };

@@ -164,7 +164,7 @@ fn record(view: &mut View<'_>, trail: &Trail, ending: &Ending) -> Result<(), Ref
             Ok(())
         }
         Settlement::LateSuccess => {
-            view.restore(holder.key, holder.attempt);
+            view.restore(holder.key, &trail.receipt);
             // An ambiguous record is written too, so that a racing resolution is judged again.
             let closed = effect::close(&found, holder.attempt, now);
             let refusal = holder.lost(closed.as_ref().or(Some(&found)), now);

@@ -88,6 +88,8 @@ fn still_authorised(view: &mut View<'_>, proposal: &Proposal) -> Result<(), Obje
 pub struct Paused {
     pub proposal: Arc<Proposal>,
     trail: Trail,
+    /// Whether its start says which task it was for. The Python package's did not before 0.10.
+    knows_its_task: bool,
 }
 
 fn unknown_continuation() -> Error {
@@ -128,7 +130,9 @@ pub fn find(view: &mut View<'_>, config: &Arc<Config>, value: &str) -> Result<Pa
     receipt.budget_charges = paid
         .map(|row| BudgetCharge { grant_id: row.grant_id, metric: row.metric, amount: row.amount })
         .collect();
-    Ok(Paused { proposal: Arc::new(proposal), trail })
+    let said = events.last().map(Event::data).unwrap_or_default();
+    let knows_its_task = ["task", "hop"].iter().any(|key| said.get(key).is_some());
+    Ok(Paused { proposal: Arc::new(proposal), trail, knows_its_task })
 }
 
 /// Takes the continuation. An action that has lost its right to run ends ambiguous, since its
@@ -144,8 +148,13 @@ pub fn resume(view: &mut View<'_>, paused: &Paused, value: &str) -> Result<Runni
     trail.emit(EventKind::ExecutionResumed, Object::new().raw("round", row.rounds));
     view.put_continuation(Continuation { value: String::new(), updated_at: Some(now), ..row });
 
+    let task = match paused.knows_its_task {
+        true => Task::Is(proposal.task.as_deref()),
+        false => Task::Unchecked,
+    };
     let permitted = order::standing()
-        .try_for_each(|check| proposal.check_standing(check, view, &mut trail, Task::Unchecked))
+        .try_for_each(|check| proposal.check_standing(check, view, &mut trail, task))
+        .and_then(|()| proposal.check_upstream())
         .inspect_err(|(refusal, _)| trail.overrule(refusal.reason));
     if proposal.config.observes() {
         let blocked_reason = permitted.err().map(|(refusal, _)| refusal.reason.to_string());

@@ -36,35 +36,8 @@ pub struct Trail {
 
 impl Trail {
     pub fn new(config: &Config, action: Arc<Action>, action_hash: Digest, now: Timestamp) -> Self {
-        let receipt = Receipt {
-            id: String::new(),
-            action,
-            action_hash,
-            decision: Decision::Deny,
-            decision_reason: String::new(),
-            controls: Vec::new(),
-            result: Outcome::Denied,
-            observed: None,
-            error: None,
-            effect_key: None,
-            attempt: 1,
-            approval_id: None,
-            approver: None,
-            approvers: Vec::new(),
-            precondition_at_request: None,
-            precondition_at_recheck: None,
-            authority_grant_id: None,
-            task: None,
-            hop: None,
-            scope_hash: None,
-            budget_charges: Vec::new(),
-            policy_hash: config.policy_hash,
-            policy_version: config.policy.version().map(str::to_owned),
-            started_at: now,
-            finished_at: now,
-            seq: 0,
-            prev_hash: String::new(),
-        };
+        let mut receipt = Receipt::denying(action, action_hash, config.policy_hash, now);
+        receipt.policy_version = config.policy.version().map(str::to_owned);
         Self::resume(receipt, now)
     }
 

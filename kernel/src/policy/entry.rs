@@ -135,8 +135,8 @@ pub struct Entry {
     pub max_attempts: Option<u64>,
     /// How many distinct principals must approve.
     pub approvals_required: u32,
-    /// Whether `upstream` pins a certificate or a tool schema.
-    pub pinned: bool,
+    /// What `upstream` pins.
+    pub pin: Option<super::Pin>,
 }
 
 impl Entry {

@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 pub use crate::language::{Condition, DATA_SCOPE, HashForm, Op, Schema, Surprise};
 pub use entry::{Control, Decision, Entry, PolicyReason, Rule, Ruling};
 pub use template::{Part, Template, TemplateError, rendered};
+pub use upstream::Pin;
 
 use crate::{
     authority::Authority,

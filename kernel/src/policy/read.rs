@@ -120,7 +120,7 @@ fn entry(key: &Key, node: &Node, schema: Schema, registry: &Registry) -> Result<
         max_attempts: count("max_attempts")?.map(|count| count.try_into().unwrap_or(u64::MAX)),
         approvals_required: count("approvals_required")?
             .map_or(1, |count| count.try_into().unwrap_or(u32::MAX)),
-        pinned: fields.nullable("upstream").map_or(Ok(false), upstream::is_pinned)?,
+        pin: fields.nullable("upstream").map_or(Ok(None), upstream::pin)?,
     })
 }
 

@@ -8,10 +8,15 @@ use crate::{Digest, Outcome, Receipt, document, json, time};
 
 /// Links a receipt to the head, moves the head, and returns the row to store.
 pub fn seal(head: &mut Head, receipt: &mut Receipt) -> ReceiptRow {
+    seal_as(head, receipt, Receipt::to_json)
+}
+
+/// The same, for a receipt whose text is this.
+pub fn seal_as(head: &mut Head, receipt: &mut Receipt, text: fn(&Receipt) -> String) -> ReceiptRow {
     head.seq = head.seq.saturating_add(1);
     receipt.seq = head.seq;
     receipt.prev_hash = std::mem::take(&mut head.hash);
-    let json = receipt.to_json();
+    let json = text(receipt);
     head.hash = Digest::of(json.as_bytes()).to_string();
     ReceiptRow {
         id: receipt.id.clone(),
@@ -128,6 +133,11 @@ impl Walk {
         }
         self.last_hash = Some(hash);
         self.report.verified += u64::from(self.report.breaks.len() == breaks);
+    }
+
+    /// The recomputed hash of the last row, unless it is unreadable.
+    pub fn last_hash(&self) -> Option<&str> {
+        self.last_hash.as_deref()
     }
 
     /// Takes the breaks found so far out of the report.

@@ -65,6 +65,12 @@ pub trait Store: Send + Sync {
     fn clock(&self) -> Result<Option<Timestamp>, StoreError> {
         Ok(None)
     }
+
+    /// Its tables, if it is one of the shipped stores. Only those can be anchored and pruned.
+    #[doc(hidden)]
+    fn database(&self) -> Option<&dyn sql::session::Database> {
+        None
+    }
 }
 
 /// The decisions of one transaction.

@@ -11,7 +11,7 @@ use super::budgets::{Budgets, Room};
 use super::{Mode, Needs};
 use crate::authority::{Charge, Delegation, Delegations};
 use crate::store::{Approval, Changes, Continuation, Effect, LedgerRow, Release, Snapshot, Wanted};
-use crate::{Event, Receipt};
+use crate::{BudgetCharge, Event, Receipt};
 
 /// What a batch leaves for the writer to do.
 #[derive(Default)]
@@ -106,11 +106,10 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(super) fn close(mut self) -> (Changes, Aftermath) {
+    pub(super) fn close(self) -> (Changes, Aftermath) {
         if self.aftermath.missing.is_some() {
             return (Changes::default(), self.aftermath);
         }
-        self.aftermath.last_charge = self.appended.ledger.last().cloned();
         let release =
             |((effect_key, attempt), released_at)| Release { effect_key, attempt, released_at };
         let changes = Changes {
@@ -240,18 +239,28 @@ impl<'a> View<'a> {
             if charges[..place].iter().any(|it| it.grant_id == *grant_id && it.metric == *metric) {
                 continue;
             }
-            self.budgets.charge(grant_id, metric, *amount);
-            self.appended.ledger.push(LedgerRow {
-                id: 0,
-                grant_id: grant_id.clone(),
-                metric: metric.clone(),
-                amount: *amount,
-                effect_key: key.to_owned(),
-                attempt,
-                consumed_at: self.now,
-                released_at: None,
-            });
+            self.append_charge((grant_id, metric, *amount), (key, attempt), self.now);
+            self.aftermath.last_charge = self.appended.ledger.last().cloned();
         }
+    }
+
+    fn append_charge(
+        &mut self,
+        (grant_id, metric, amount): (&str, &str, i64),
+        (key, attempt): (&str, u32),
+        consumed_at: Timestamp,
+    ) {
+        self.budgets.charge(grant_id, metric, amount);
+        self.appended.ledger.push(LedgerRow {
+            id: 0,
+            grant_id: grant_id.to_owned(),
+            metric: metric.to_owned(),
+            amount,
+            effect_key: key.to_owned(),
+            attempt,
+            consumed_at,
+            released_at: None,
+        });
     }
 
     /// Gives back an attempt's charges. The rest of this batch still counts them.
@@ -270,9 +279,19 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Makes an attempt's charges count again.
-    pub fn restore(&mut self, key: &str, attempt: u32) {
-        self.releases.insert((key.to_owned(), attempt), None);
+    /// Makes the charges of a receipt's attempt count again. A prune may have deleted them since
+    /// they were released, and they are then written anew.
+    pub fn restore(&mut self, key: &str, of: &Receipt) {
+        self.releases.insert((key.to_owned(), of.attempt), None);
+        for BudgetCharge { grant_id, metric, amount } in &of.budget_charges {
+            let is_it = |row: &LedgerRow| {
+                (&*row.effect_key, row.attempt, &row.grant_id, &row.metric)
+                    == (key, of.attempt, grant_id, metric)
+            };
+            if !self.ledger(key).iter().chain(&self.appended.ledger).any(is_it) {
+                self.append_charge((grant_id, metric, *amount), (key, of.attempt), of.started_at);
+            }
+        }
     }
 
     pub fn emit(&mut self, event: Event) {

@@ -103,6 +103,12 @@ fn expectation(usual: Option<Shown>, op: &Op) -> &'static str {
         (Some(Shown::Doubt), _) => {
             "an error other than not_executed, since the remote may have acted"
         }
+        (Some(Shown::Chain { is_intact: true }), Op::CheckAnchors {}) => {
+            "the anchors pass the check, since nothing was edited"
+        }
+        (Some(Shown::Chain { .. }), Op::CheckAnchors {}) => {
+            "the check fails, since there is no anchor"
+        }
         (Some(Shown::Chain { is_intact: true }), _) => {
             "the chain verifies, since nothing was edited"
         }

@@ -69,6 +69,7 @@ fn barrier_of(denial: Denial) -> Barrier {
         Denial::NoGrant => Barrier::NoGrant,
         Denial::GrantExpired => Barrier::GrantExpired,
         Denial::OffTask => Barrier::OffTask,
+        Denial::OutsideHop => Barrier::OutsideHop,
     }
 }
 
@@ -127,7 +128,9 @@ fn choose_chains<'h>(
     let usable = revocations.clone().filter(|(_, it)| !matches!(it, Some(Certain(_))));
     let usable: Vec<_> = usable.map(|(chain, _)| chain).collect();
     if revocations.clone().all(|(_, revocation)| revocation.is_some()) {
-        obstacles.insert(0, if usable.is_empty() { Certain } else { Possible }(Barrier::Revoked));
+        let barrier =
+            if asked.step.presents_a_hop() { Barrier::HopRevoked } else { Barrier::Revoked };
+        obstacles.insert(0, if usable.is_empty() { Certain } else { Possible }(barrier));
     }
     usable
 }
@@ -204,7 +207,8 @@ fn run(state: &State, asked: &Asked, entry: Entry, chain: &[GrantTerms]) -> (Sta
             entry.came != asked.id && asked.step.call().is_some_and(|it| it.task.is_some()),
             Rule::WaitingTask,
         )
-        .when(chain.len() > 1, Transition::Delegated);
+        .when(chain.len() > 1, Transition::Delegated)
+        .when(asked.step.presents_a_hop(), Transition::UnderHop);
     let Some(name) = &asked.step.terms.key else { return (next, coverage | Transition::Keyless) };
     let before = next.keys.remove(name);
     let is_resolved =

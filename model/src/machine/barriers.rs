@@ -99,6 +99,14 @@ barriers! {
     Wider "the delegation is wider than its parent" [Delegations] ANY,
     MoreTasks "the delegation serves more tasks than its parent" [Delegations, OnTask] ANY,
     NoRightToDelegate "the parent cannot be delegated from" [Delegations] ANY,
+    OutsideHop "its hop does not permit it" [WithinHop] NO_AUTHORITY,
+    HopRevoked "its hop was revoked" [WithinHop] NO_AUTHORITY,
+    NoRightToHop "the hop is wider than its parent, or that cannot be handed on" [Hops] ANY,
+    NothingToAnchor "no receipt has come since the last anchor" [Anchors] ANY,
+    NothingToPrune "the prune is of the last receipt, or of none that is left" [Prunes] ANY,
+    ChargeCounts "a charge in the prune's range still counts" [PrunedCharge] ANY,
+    Held "a hold is in the prune's range" [Holds] ANY,
+    NoLiveHold "no such hold is live" [Holds] ANY,
 }
 
 /// The rule that a gate invokes by refusing in these words.

@@ -19,6 +19,8 @@ pub struct Debit {
     windows: Vec<SignedDuration>,
     /// It was released, and the attempt may have acted after all.
     may_be_restored: bool,
+    /// A prune may have deleted its row.
+    may_be_pruned: bool,
 }
 
 impl Debit {
@@ -115,9 +117,43 @@ impl State {
                     amount: *amount,
                     windows: grant.charges.iter().filter(alike).map(|it| it.window).collect(),
                     may_be_restored: false,
+                    may_be_pruned: false,
                 });
             }
         }
+    }
+
+    /// What the charges of these keys put in the way of a prune whose window starts at `edge`.
+    pub(super) fn weigh_prune(
+        &self,
+        keys: &[String],
+        edge: Timestamp,
+        setup: &Setup,
+    ) -> impl Iterator<Item = Option<Obstacle>> {
+        let debits = self.debits.iter().filter(|debit| keys.contains(&debit.key));
+        debits.map(move |debit| {
+            let key = self.keys.get(&debit.key)?;
+            let (age, error) = (edge.duration_since(debit.at), setup.clock_error);
+            let (must_count, may_count) = match key.phase {
+                Phase::Failed { .. } => (false, false),
+                Phase::Committed => (age < -error, age <= error),
+                _ => (true, true),
+            };
+            // Gates differ in what a late report does to a key.
+            let is_clear = key.closed_by.is_none() && !debit.may_be_restored;
+            let is_current = key.holder == debit.call && !debit.may_be_pruned;
+            match () {
+                () if must_count && is_clear && is_current => Some(Certain(Barrier::ChargeCounts)),
+                () if may_count || !is_clear => Some(Possible(Barrier::ChargeCounts)),
+                () => None,
+            }
+        })
+    }
+
+    /// They are still summed: a prune with a fair window takes none that counts.
+    pub(super) fn prune_charges(&mut self, keys: &[String]) {
+        let pruned = self.debits.iter_mut().filter(|debit| keys.contains(&debit.key));
+        pruned.for_each(|debit| debit.may_be_pruned = true);
     }
 
     /// No guarantee says whether an attempt that was released, and then heard of, is charged again.

@@ -2,15 +2,18 @@
 
 use std::ops::BitOr;
 
+use ctrlrun_reports::{Catalogue, CatalogueId};
+
 use super::{Barrier, Rule};
 
 macro_rules! transitions {
-    ($($variant:ident $name:literal,)*) => {
+    ($($variant:ident $name:literal $(of $guarantee:ident)?,)*) => {
         /// A way in which the model goes on, other than by refusing.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Transition { $($variant,)* }
 
-        const NAMES: &[&str] = &[$($name,)*];
+        /// Each with the guarantees, beyond G24, without which it is never taken.
+        const NAMES: &[(&str, &[CatalogueId])] = &[$(($name, &[$(CatalogueId::$guarantee)?]),)*];
     };
 }
 
@@ -56,6 +59,16 @@ transitions! {
     Revokes "delegation is revoked",
     ChainIntact "chain verifies",
     ChainBroken "chain shows an edit",
+    Hops "hop is made" of G25,
+    UnderHop "call runs under a hop" of G25,
+    Anchors "head is anchored" of G28,
+    AnchorsHold "anchors pass the check" of G28,
+    Prunes "receipts are pruned" of G29,
+    PrunesCharges "receipts are pruned with their charges" of G29,
+    PrunesAfterRelease "receipts are pruned that a hold once kept" of G30,
+    PlacesHold "hold is placed" of G30,
+    ReleasesHold "hold is released" of G30,
+    AnchorsSuperseded "anchors pass the check after a prune" of G32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,11 +90,16 @@ impl Coverage {
         (self.transitions as u64) ^ ((self.transitions >> 64) as u64).rotate_left(37)
     }
 
-    /// The name of every transition, and whether it was reached.
-    pub fn transitions(self) -> impl Iterator<Item = (String, bool)> {
-        let refusals = Barrier::ALL.iter().map(|it| format!("refused: {}", it.why()));
-        let names = NAMES.iter().map(|name| name.to_string()).chain(refusals);
-        names.enumerate().map(move |(bit, name)| (name, self.transitions >> bit & 1 == 1))
+    /// The name of every transition of a catalogue, and whether it was reached.
+    pub fn transitions(self, catalogue: Catalogue) -> impl Iterator<Item = (String, bool)> {
+        let ways = NAMES.iter().map(move |(name, of)| {
+            of.iter().all(|id| catalogue.has(*id)).then(|| name.to_string())
+        });
+        let refusals = Barrier::ALL.iter().map(move |it| {
+            catalogue.has(it.rules()[0].guarantee()).then(|| format!("refused: {}", it.why()))
+        });
+        let names = ways.chain(refusals).enumerate();
+        names.filter_map(move |(bit, name)| Some((name?, self.transitions >> bit & 1 == 1)))
     }
 
     pub(super) fn when(self, holds: bool, more: impl Into<Self>) -> Self {

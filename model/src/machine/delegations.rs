@@ -1,8 +1,9 @@
-//! Making and revoking delegations.
+//! Making and revoking delegations, and hops.
 
 use super::Obstacle::{self, Certain, Possible};
 use super::{Allowed, Barrier, Coverage, Rule, Shown, State, Transition};
 use crate::history::Asked;
+use crate::protocol::Op;
 use crate::step::StepId;
 use crate::terms::{Child, GrantTerms};
 
@@ -22,22 +23,26 @@ impl State {
 pub fn delegate(state: &State, asked: &Asked) -> Allowed {
     let terms = &asked.step.terms;
     let revocation = terms.chains.first().and_then(|chain| state.revocation(chain, asked.id));
+    let is_hop = matches!(asked.step.op, Op::Hop { .. });
     let barrier = match (terms.child, revocation) {
         (Some(Child::Wider), _) => Barrier::Wider,
         (Some(Child::MoreTasks), _) => Barrier::MoreTasks,
         (Some(Child::NotPermitted), _) | (_, Some(Certain(_))) => Barrier::NoRightToDelegate,
         (child, revocation) => {
-            let coverage = Coverage::from(Transition::Delegates) | Rule::Delegations;
+            let (made, rule) = match is_hop {
+                true => (Transition::Hops, Rule::Hops),
+                false => (Transition::Delegates, Rule::Delegations),
+            };
             let may_refuse = child.is_none() || revocation.is_some();
-            return (Allowed::under(Rule::Delegations).or(
+            return (Allowed::under(rule).or(
                 Shown::Succeeds,
                 state.clone(),
-                coverage,
+                Coverage::from(made) | rule,
             ))
             .or_if(may_refuse, Shown::RefusedAnyhow, state, Coverage::default());
         }
     };
-    Allowed::barred(barrier, state)
+    Allowed::barred(if is_hop { Barrier::NoRightToHop } else { barrier }, state)
 }
 
 pub fn revoke(state: &State, delegation: &str, before: StepId) -> Allowed {

@@ -11,6 +11,7 @@ mod coverage;
 mod delegations;
 mod keys;
 mod resolutions;
+mod retention;
 mod rules;
 mod settlement;
 
@@ -52,7 +53,7 @@ pub struct State {
     /// For each step that has asked its reconcile hook: the call whose outcome was in doubt then,
     /// until the answer has ended that doubt.
     consulted: BTreeMap<StepId, Option<StepId>>,
-    has_edited_receipt: bool,
+    pub retention: retention::Retention,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -169,21 +170,24 @@ impl State {
             Op::Resolve { effect_key, to, attempt, .. } => {
                 resolutions::resolve(self, effect_key, *to, *attempt, asked.at)
             }
-            Op::Delegate { .. } => delegations::delegate(self, asked),
+            Op::Delegate { .. } | Op::Hop { .. } => delegations::delegate(self, asked),
             Op::Revoke { delegation, .. } => delegations::revoke(self, delegation, before),
-            Op::CheckChain {} => {
-                let is_intact = !self.has_edited_receipt;
-                let shown =
-                    if is_intact { Transition::ChainIntact } else { Transition::ChainBroken };
-                let coverage = Coverage::from(shown) | Rule::Chain;
-                Allowed::under(Rule::Chain).or(Shown::Chain { is_intact }, self.clone(), coverage)
+            Op::CheckChain {} => retention::check_chain(self),
+            Op::CheckAnchors {} => retention::check_anchors(self),
+            Op::Anchor {} => retention::anchor(self, asked),
+            Op::Prune { through, older_than_seconds } => {
+                retention::prune(self, asked, *through, *older_than_seconds, setup)
             }
+            Op::PlaceHold { hold_id, from_seq, .. } => {
+                retention::place_hold(self, hold_id, *from_seq)
+            }
+            Op::ReleaseHold { hold_id, .. } => retention::release_hold(self, hold_id),
             _ => Allowed::default().or(Shown::Anything, self.clone(), Coverage::default()),
         }
     }
 
     pub fn edit_receipt(&mut self) {
-        self.has_edited_receipt = true;
+        self.retention.has_edited_receipt = true;
     }
 
     /// The last instants of the leases, approvals and charges that still matter.

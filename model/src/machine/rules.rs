@@ -1,6 +1,6 @@
 //! What explored histories are held to. Each rule is a row of its guarantee in a report.
 
-use ctrlrun_reports::GuaranteeId;
+use ctrlrun_reports::CatalogueId;
 
 use crate::safety::Check;
 
@@ -17,8 +17,8 @@ macro_rules! rules {
                 match self { $(Self::$variant => concat!(stringify!($guarantee), "/explored/", $name),)* }
             }
 
-            pub fn guarantee(self) -> GuaranteeId {
-                match self { $(Self::$variant => GuaranteeId::$guarantee,)* }
+            pub fn guarantee(self) -> CatalogueId {
+                match self { $(Self::$variant => CatalogueId::$guarantee,)* }
             }
 
             fn own_claim(self) -> Option<&'static str> {
@@ -110,6 +110,18 @@ rules! {
     WaitingTask G24 "waiting" Some("A call that has waited for its approval is still made for its task."),
     TaskRefusals G24 "refusals" REFUSALS,
     TaskAudit G24 "audit" AUDIT,
+    WithinHop G25 "within-hop" SAFETY,
+    Hops G25 "hops" Some("A hop is made if it is narrower than a valid parent, and only then."),
+    HopAudit G25 "audit" AUDIT,
+    NamingAudit G26 "audit" AUDIT,
+    Anchors G28 "anchors" Some("A chain that has grown can be anchored, and an untouched one passes the check."),
+    Prunes G29 "prunes" Some("A prune goes ahead when nothing forbids it, and only then, and the chain still verifies."),
+    PrunedCharge G29 "charges" Some("No prune takes a charge that still counts."),
+    PruneAudit G29 "audit" AUDIT,
+    Holds G30 "holds" Some("A hold stops every prune that reaches it, until it is released."),
+    HoldAudit G30 "audit" AUDIT,
+    Superseded G32 "superseded" Some("The anchors pass the check after a prune."),
+    CheckpointAudit G32 "audit" AUDIT,
 }
 
 impl Rule {

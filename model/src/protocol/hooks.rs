@@ -22,6 +22,32 @@ pub struct HookCall {
     /// `wait`: the request that the call waits for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
+    /// The anchor hooks: what the provider is asked about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub anchor: Option<AnchorQuestion>,
+}
+
+/// The arguments of a call to the anchor provider. Each hook has some of them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AnchorQuestion {
+    pub seq: i64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub hash: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub token: String,
+}
+
+/// An anchor, as the provider makes and lists it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Anchor {
+    pub seq: i64,
+    pub hash: String,
+    pub kind: String,
+    pub token: String,
+    pub at: jiff::Timestamp,
 }
 
 /// Who calls the remote.
@@ -37,6 +63,10 @@ pub enum Hook {
     Clock,
     /// The `ping` operation, which obeys as an executor does.
     Ping,
+    AnchorMake,
+    AnchorCheck,
+    AnchorSince,
+    AnchorLatest,
 }
 
 /// The remote's answer. It may also hang up, which the hook turns into a connection error.

@@ -131,6 +131,12 @@ pub enum Capability {
     OneAnswerPath,
     Concurrent,
     Nested,
+    Hops,
+    Upstreams,
+    Anchors,
+    Prunes,
+    Holds,
+    OldReceipts,
     /// One from a later grader.
     #[serde(other)]
     Unknown,
@@ -141,7 +147,7 @@ impl Capability {
     pub const PROBED: [Self; 2] = [Self::Concurrent, Self::Nested];
 
     /// Every one that adds something to the kernel. `RealClock` and `OneAnswerPath` take something away.
-    pub const FEATURES: [Self; 29] = {
+    pub const FEATURES: [Self; 35] = {
         use Capability::*;
         [
             Sqlite,
@@ -173,6 +179,12 @@ impl Capability {
             Records,
             StoreFormat,
             Step,
+            Hops,
+            Upstreams,
+            Anchors,
+            Prunes,
+            Holds,
+            OldReceipts,
         ]
     };
 }

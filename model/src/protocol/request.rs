@@ -65,6 +65,64 @@ pub enum Op {
     Read {},
     CheckChain {},
     Ping {},
+    Hop {
+        parent: String,
+        grant: Value,
+        by: Who,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        action_id: Option<String>,
+    },
+    Observe(Observation),
+    Anchor {},
+    CheckAnchors {},
+    Prune {
+        through: i64,
+        older_than_seconds: u64,
+    },
+    PlaceHold {
+        hold_id: String,
+        from_seq: i64,
+        to_seq: Option<i64>,
+        reason: String,
+        by: String,
+    },
+    ReleaseHold {
+        hold_id: String,
+        by: String,
+    },
+}
+
+impl Op {
+    /// The parent, the grant and the creator of a delegation or a hop.
+    pub fn delegation(&self) -> Option<(&str, &Value, &Who)> {
+        match self {
+            Self::Delegate { parent, grant, by } | Self::Hop { parent, grant, by, .. } => {
+                Some((parent, grant, by))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// What a process has seen of an upstream.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Observation {
+    pub upstream: String,
+    /// The action whose tool was seen. Without one, it is the certificate.
+    pub action: Option<String>,
+    #[serde(flatten)]
+    pub seen: Seen,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seen {
+    /// The leaf's DER bytes, in hex.
+    Certificate(String),
+    /// The tool's whole entry in `tools/list`.
+    Entry(Value),
+    /// Of either, where the policy gives nothing else.
+    Digest(String),
 }
 
 /// A policy on disk. A path's content never changes, so a driver may cache what it parsed.
@@ -91,6 +149,9 @@ pub struct Open {
     /// Verify approvers, and read their roles from the claim `roles`.
     pub approver_identity: bool,
     pub require_approved_policy: bool,
+    /// The name of the server whose observations pins are checked against.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<String>,
 }
 
 /// The kernel's identity provider.
@@ -152,6 +213,8 @@ pub struct Call {
     pub action_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hop: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -18,11 +18,24 @@ pub fn not_denied(denial: Denial, it: &Execution) -> Finding {
         Denial::NoGrant => "that no grant covers",
         Denial::GrantExpired => "whose grant has expired",
         Denial::OffTask => "for a task that its grant does not serve",
+        Denial::OutsideHop => "that its hop does not permit",
     };
     Finding::violation(format!("a call {call} never reaches the remote"), "it did")
 }
 
+pub fn within_its_hop(log: &Log, it: &Execution) -> Finding {
+    match it.call.step.terms.ruling {
+        _ if !it.call.step.presents_a_hop() => Finding::Irrelevant,
+        Ruling::Deny(_) => not_denied(Denial::OutsideHop, it),
+        _ => has_a_live_chain(log, it),
+    }
+}
+
 pub fn not_revoked(log: &Log, it: &Execution) -> Finding {
+    if it.call.step.presents_a_hop() { Finding::Irrelevant } else { has_a_live_chain(log, it) }
+}
+
+fn has_a_live_chain(log: &Log, it: &Execution) -> Finding {
     let chains = &it.call.step.terms.chains;
     if it.resumes.is_some() || chains.iter().all(|chain| chain.len() == 1) {
         return Finding::Irrelevant;

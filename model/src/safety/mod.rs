@@ -11,7 +11,7 @@ mod denials;
 mod executions;
 mod keys;
 
-use ctrlrun_reports::GuaranteeId;
+use ctrlrun_reports::CatalogueId;
 
 use crate::history::History;
 use crate::step::StepId;
@@ -24,7 +24,7 @@ pub(crate) use executions::{Execution, Log};
 pub struct Check {
     /// Such as `G3/safety/no-repeat`.
     pub id: &'static str,
-    pub guarantee: GuaranteeId,
+    pub guarantee: CatalogueId,
     pub claim: &'static str,
     rule: Rule,
 }
@@ -61,13 +61,13 @@ pub struct Violation {
     pub observed: String,
 }
 
-const fn check(guarantee: GuaranteeId, id: &'static str, claim: &'static str, rule: Rule) -> Check {
+const fn check(guarantee: CatalogueId, id: &'static str, claim: &'static str, rule: Rule) -> Check {
     Check { id, guarantee, claim, rule }
 }
 
 impl Check {
-    pub const ALL: [Self; 15] = {
-        use GuaranteeId::*;
+    pub const ALL: [Self; 16] = {
+        use CatalogueId::*;
         [
             check(
                 G1,
@@ -155,6 +155,12 @@ impl Check {
                 "G24/safety/on-task",
                 "A call for a task that its grant does not serve has no effect.",
                 |_, it| denials::not_denied(Denial::OffTask, it),
+            ),
+            check(
+                G25,
+                "G25/safety/within-hop",
+                "A call that presents a hop has no effect unless that hop permits it.",
+                denials::within_its_hop,
             ),
         ]
     };

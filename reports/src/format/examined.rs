@@ -12,7 +12,7 @@ const SPANS_SHOWN: usize = 50;
 
 impl<'a> Page<'a> {
     pub fn of_examination(examined: &'a Examination) -> Self {
-        let mut page = Self::of_audit(&examined.report);
+        let mut page = Self::of_audit(examined.audited());
         let receipt = |it: &Option<DatedReceipt>| it.as_ref().map_or("none".to_owned(), dated);
         let facts = [
             ("pinned", "pinned_head", pinned(examined.pinned_head.as_ref())),

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::markup::{bullets, definitions, escape, prose, section};
 use super::page::{Page, Row, Section, count, label_of};
 use super::{examined, explored, overview, text};
-use crate::verify::why_not_passed;
+use crate::grade::why_not_passed;
 use crate::{Counterexample, Exit, Exploration, ScenarioResult, Status, Step, visible};
 
 const STYLE: &str = include_str!("report.css");

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use super::VERSION;
 use super::page::{Counts, Page};
+use crate::audited::{Audited, Proved};
 use crate::examination::{Activity, DatedReceipt, Days, Input, Pin, PolicySpan};
+use crate::grade::{Grade, GradedRow};
 use crate::reconciliation::{Difference, Reconciliation};
 use crate::{
-    AuditReport, AuditedPolicy, AuthorityInfo, CATALOGUE_VERSION, ChainHead, Counterexample,
-    Finding, GuaranteeId, GuaranteeRow, Note, PolicyInfo, Problem, ScenarioResult, Source, Status,
-    Subject, VerifyReport,
+    AuditedPolicy, AuthorityInfo, CatalogueId, ChainHead, Counterexample, Note, PolicyInfo,
+    Problem, ScenarioResult, Source, Status, Subject,
 };
 
 /// What both reports start and end with, round their own `body`.
@@ -26,6 +27,7 @@ struct Document<'a, Body> {
     finished_at: String,
     #[serde(flatten)]
     body: Body,
+    ungraded: &'a [&'static str],
     problems: &'a [Problem],
     exit_code: u8,
 }
@@ -47,14 +49,14 @@ struct Verify<'a> {
 
 #[derive(Serialize)]
 struct VerifyRow<'a> {
-    id: GuaranteeId,
+    id: CatalogueId,
     title: &'static str,
     status: Status,
     reason: Option<&'a str>,
-    action: &'a Option<String>,
-    arguments: &'a Option<Value>,
-    effect_key: &'a Option<String>,
-    grant_id: &'a Option<String>,
+    action: Option<&'a str>,
+    arguments: Option<&'a Value>,
+    effect_key: Option<&'a str>,
+    grant_id: Option<&'a str>,
     descends_from: &'static [&'static str],
     detail: Value,
     counterexample: Option<&'a Counterexample>,
@@ -69,7 +71,7 @@ struct Audit<'a> {
     head: &'a Option<ChainHead>,
     summary: &'a Counts,
     guarantees: Vec<AuditRow<'a>>,
-    findings: &'a [Finding],
+    findings: Vec<Proved>,
     notes: &'a [Note],
     limits: &'a [String],
     #[serde(flatten)]
@@ -94,7 +96,7 @@ struct Examined<'a> {
 
 #[derive(Serialize)]
 struct AuditRow<'a> {
-    id: GuaranteeId,
+    id: CatalogueId,
     title: &'static str,
     status: Status,
     reason: Option<&'a str>,
@@ -103,11 +105,12 @@ struct AuditRow<'a> {
 }
 
 pub fn verify(
-    report: &VerifyReport,
+    grade: Grade,
     level: &'static str,
     page: &Page,
     out: &mut dyn Write,
 ) -> io::Result<()> {
+    let report = grade.report;
     let (name, version) = match &report.subject {
         Subject::ReferenceKernel => ("reference kernel", VERSION),
         Subject::Deployment { name, version } => (name.as_str(), version.as_str()),
@@ -119,7 +122,7 @@ pub fn verify(
         store: json!({"backend": report.store, "scratch": true}),
         partial: report.partial,
         summary: &page.counts,
-        guarantees: report.guarantees.iter().map(verify_row).collect(),
+        guarantees: grade.rows().map(verify_row).collect(),
         kernel: json!({"name": name, "version": version, "reference": reference}),
         scripts: &report.scripts,
         level,
@@ -139,17 +142,17 @@ pub fn verify(
     document("ctrlrun.verify/v1", page, body, out)
 }
 
-fn verify_row(row: &GuaranteeRow) -> VerifyRow<'_> {
+fn verify_row(row: GradedRow<'_>) -> VerifyRow<'_> {
     let (graded, total) = (row.graded(), row.scenarios.len());
     VerifyRow {
         id: row.id,
         title: row.id.guarantee().title,
         status: row.status(),
         reason: row.reason(),
-        action: &row.action,
-        arguments: &row.arguments,
-        effect_key: &row.effect_key,
-        grant_id: &row.grant_id,
+        action: row.action,
+        arguments: row.arguments,
+        effect_key: row.effect_key,
+        grant_id: row.grant_id,
         descends_from: row.id.guarantee().owasp,
         detail: json!({
             "summary": format!("{graded} of {total} scenarios graded{}", row.caveat()),
@@ -158,12 +161,13 @@ fn verify_row(row: &GuaranteeRow) -> VerifyRow<'_> {
         }),
         counterexample: row.deciding().and_then(|scenario| scenario.counterexample.as_ref()),
         known_failure: row.deciding().is_some_and(ScenarioResult::is_known_failure),
-        scenarios: &row.scenarios,
+        scenarios: row.scenarios,
     }
 }
 
-pub fn audit(report: &AuditReport, page: &Page, out: &mut dyn Write) -> io::Result<()> {
-    let rows = report.guarantees.iter().zip(&page.rows).map(|(row, shown)| AuditRow {
+pub fn audit(audited: Audited, page: &Page, out: &mut dyn Write) -> io::Result<()> {
+    let report = audited.report;
+    let rows = audited.rows().into_iter().zip(&page.rows).map(|(row, shown)| AuditRow {
         id: row.id,
         title: row.id.guarantee().title,
         status: row.status(),
@@ -177,7 +181,7 @@ pub fn audit(report: &AuditReport, page: &Page, out: &mut dyn Write) -> io::Resu
         head: &report.head,
         summary: &page.counts,
         guarantees: rows.collect(),
-        findings: &report.findings,
+        findings: audited.findings(),
         notes: &report.notes,
         limits: &report.limits,
         examined: page.examined.map(|it| Examined {
@@ -205,11 +209,12 @@ fn document(
     let time = |at: Timestamp| at.strftime("%Y-%m-%dT%H:%M:%S%.6f+00:00").to_string();
     let document = Document {
         schema,
-        catalogue: CATALOGUE_VERSION,
+        catalogue: page.catalogue.version(),
         ctrlrun_version: VERSION,
         started_at: time(page.started_at),
         finished_at: time(page.finished_at),
         body,
+        ungraded: page.ungraded,
         problems: page.problems,
         exit_code: page.exit as u8,
     };

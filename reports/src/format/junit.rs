@@ -9,8 +9,8 @@ use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::page::{Page, Row, label_of};
 use super::{VERSION, explored, text};
-use crate::verify::why_not_passed;
-use crate::{CATALOGUE_VERSION, Exit, Problem, Status, visible};
+use crate::grade::why_not_passed;
+use crate::{Exit, Problem, Status, visible};
 
 type Xml = Writer<Vec<u8>>;
 
@@ -64,7 +64,7 @@ fn suite(xml: &mut Xml, page: &Page, cases: &[Case]) -> io::Result<()> {
         ("time", format!("{:.3}", page.seconds())),
     ];
     let explored = page.explored.map(explored::properties).unwrap_or_default();
-    let properties = [("catalogue", CATALOGUE_VERSION), ("ctrlrun_version", VERSION)]
+    let properties = [("catalogue", page.catalogue.version()), ("ctrlrun_version", VERSION)]
         .into_iter()
         .chain(page.properties.iter().map(|(name, value)| (&**name, value.as_str())))
         .chain(explored.iter().map(|(name, value)| (name.as_str(), value.as_str())));

@@ -22,11 +22,13 @@ use std::io;
 
 pub use columns::WORKER_LANES;
 use page::Page;
-pub use text::explanation;
+pub use text::{explanation, explanation_of};
 pub use wrap::wrap;
 
+use crate::audited::Audited;
 use crate::examination::Examination;
-use crate::{AuditReport, Exit, Exploration, Selection, VerifyReport};
+use crate::grade::Grade;
+use crate::{AuditReport, Exit, Exploration, Further, Problem, Selection, VerifyReport};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -53,6 +55,14 @@ pub enum Report {
     /// From the `audit` command, which says more than the library's report holds.
     #[doc(hidden)]
     Examined(Box<Examination>),
+    /// A grade, with what it says of the guarantees beyond G24. [`Report::extended`] makes one.
+    #[non_exhaustive]
+    Extended {
+        /// The grade of G1 to G24.
+        report: Box<Report>,
+        /// The rest.
+        further: Further,
+    },
 }
 
 impl From<Examination> for Report {
@@ -81,31 +91,38 @@ impl Report {
         match self {
             Self::Audit(_) | Self::Examined(_) => self,
             Self::Explored { report, .. } => Self::Explored { report, exploration },
-            Self::Verify(_) | Self::Safety(_) | Self::Gate(_) => {
-                Self::Explored { report: Box::new(self), exploration }
+            _ => Self::Explored { report: Box::new(self), exploration },
+        }
+    }
+
+    /// Has every format show these rows too, in place of any that were added earlier. The report
+    /// of an audit is left as it is.
+    #[must_use]
+    pub fn extended(self, further: Further) -> Self {
+        match self {
+            Self::Audit(_) | Self::Examined(_) => self,
+            Self::Explored { report, exploration } => {
+                report.extended(further).explored(exploration)
             }
+            Self::Extended { report, .. } => Self::Extended { report, further },
+            _ => Self::Extended { report: Box::new(self), further },
         }
     }
 
     /// Adds a problem for each required guarantee or scenario that was not graded.
     pub fn require(&mut self, required: &Selection) {
-        match self {
-            Self::Verify(report) | Self::Safety(report) | Self::Gate(report) => {
-                report.require(required)
-            }
-            Self::Audit(report) => report.require(required),
-            Self::Examined(examined) => examined.report.require(required),
-            Self::Explored { report, .. } => report.require(required),
-        }
+        let unmet = match self.judged(None) {
+            Judged::Grade(grade, _) => grade.unmet(required),
+            Judged::Audit(audited) => audited.unmet(required),
+        };
+        self.problems().extend(unmet);
     }
 
     /// How the run ends.
     pub fn exit(&self) -> Exit {
-        match self {
-            Self::Verify(report) | Self::Safety(report) | Self::Gate(report) => report.exit(),
-            Self::Audit(report) => report.exit(),
-            Self::Examined(examined) => examined.report.exit(),
-            Self::Explored { report, .. } => report.exit(),
+        match self.judged(None) {
+            Judged::Grade(grade, _) => grade.exit(),
+            Judged::Audit(audited) => audited.exit(),
         }
     }
 
@@ -141,31 +158,58 @@ impl Report {
         self.page().badge.as_ref().map(json::pretty)
     }
 
-    fn write_json(&self, page: &Page, out: &mut dyn io::Write) -> io::Result<()> {
+    fn problems(&mut self) -> &mut Vec<Problem> {
         match self {
-            Self::Verify(report) => json::verify(report, "conformance", page, out),
-            Self::Safety(report) | Self::Gate(report) => json::verify(report, "safety", page, out),
-            Self::Audit(report) => json::audit(report, page, out),
-            Self::Examined(examined) => json::audit(&examined.report, page, out),
-            Self::Explored { report, .. } => report.write_json(page, out),
+            Self::Verify(it) | Self::Safety(it) | Self::Gate(it) => &mut it.problems,
+            Self::Audit(it) => &mut it.problems,
+            Self::Examined(examined) => &mut examined.report.problems,
+            Self::Explored { report, .. } | Self::Extended { report, .. } => report.problems(),
+        }
+    }
+
+    fn judged<'a>(&'a self, further: Option<&'a Further>) -> Judged<'a> {
+        match self {
+            Self::Verify(report) => Judged::Grade(Grade { report, further }, "conformance"),
+            Self::Safety(report) | Self::Gate(report) => {
+                Judged::Grade(Grade { report, further }, "safety")
+            }
+            Self::Audit(report) => Judged::Audit(Audited { report, further: None }),
+            Self::Examined(examined) => Judged::Audit(examined.audited()),
+            Self::Explored { report, .. } => report.judged(further),
+            Self::Extended { report, further } => report.judged(Some(further)),
         }
     }
 
     fn page(&self) -> Page<'_> {
+        self.page_with(None)
+    }
+
+    fn page_with<'a>(&'a self, further: Option<&'a Further>) -> Page<'a> {
         match self {
-            Self::Verify(report) => Page::of_verify(report),
-            Self::Safety(report) => Page::of_safety(report),
-            Self::Gate(report) => Page::of_gate(report),
-            Self::Audit(report) => Page::of_audit(report),
+            Self::Verify(report) => Page::of_verify(Grade { report, further }),
+            Self::Safety(report) => Page::of_safety(Grade { report, further }),
+            Self::Gate(report) => Page::of_gate(Grade { report, further }),
+            Self::Audit(report) => Page::of_audit(Audited { report, further: None }),
             Self::Examined(examined) => Page::of_examination(examined),
-            Self::Explored { report, exploration } => report.page().with(exploration),
+            Self::Explored { report, exploration } => report.page_with(further).with(exploration),
+            Self::Extended { report, further } => report.page_with(Some(further)),
         }
     }
 }
 
+/// The rows of a report, whatever wraps them.
+enum Judged<'a> {
+    /// With its level.
+    Grade(Grade<'a>, &'static str),
+    Audit(Audited<'a>),
+}
+
 /// Writes what [`Report::json`] gives, which can be too large to hold in memory.
 pub fn write_json(report: &Report, out: &mut dyn io::Write) -> io::Result<()> {
-    report.write_json(&report.page(), out)
+    match report.judged(None) {
+        Judged::Grade(grade, level) => json::verify(grade, level, &report.page(), out),
+        Judged::Audit(audited) => json::audit(audited, &report.page(), out),
+    }
 }
 
 /// What a report is about and what it comes to, as labelled lines.

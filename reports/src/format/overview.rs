@@ -7,7 +7,7 @@ use super::chart;
 use super::markup::{definitions, escape};
 use super::numbers::grouped;
 use crate::examination::{Activity, DatedReceipt, Ending, Examination, PinResult, Total};
-use crate::{GuaranteeId, ProblemKind, Status};
+use crate::{CatalogueId, ProblemKind, Status};
 
 /// More rows would push the chart off the printed page. The rest fold away below them.
 const TOTALS_SHOWN: usize = 14;
@@ -53,13 +53,14 @@ const MATTERS: [(&[&str], &str); 9] = [
 
 pub fn headline(examined: &Examination) -> String {
     let (exceptions, matters) = (exceptions(examined).len(), matters(examined).len());
-    let checked = examined.report.guarantees.iter().filter(|row| row.status().is_graded()).count();
+    let rows = examined.audited().rows();
+    let checked = rows.iter().filter(|row| row.status().is_graded()).count();
     let found = match (exceptions, matters) {
         (0, 0) => "No exception was found.",
         (0, _) => "No exception was found, but some matters need attention.",
         _ => "Exceptions were found.",
     };
-    let all = examined.report.guarantees.len();
+    let all = rows.len();
     format!("{found} The records allowed {checked} of the gate's {all} guarantees to be tested.")
 }
 
@@ -131,7 +132,7 @@ fn list(heading: &str, tone: &str, items: &[Counted]) -> String {
 /// All that fails the run.
 fn exceptions(examined: &Examination) -> Vec<Counted> {
     let report = &examined.report;
-    let broken = report.guarantees.iter().filter(|row| row.status() == Status::Fail);
+    let broken = examined.audited().rows().into_iter().filter(|row| row.status() == Status::Fail);
     let mut items: Vec<_> = broken
         .map(|row| (Some(row.violations), format!("{} ({})", breach(row.id), row.id)))
         .collect();
@@ -156,8 +157,8 @@ fn differences(examined: &Examination, failing: bool) -> impl Iterator<Item = Co
     wanted.map(|(kind, same)| (Some(same.len() as u64), kind.meaning().to_owned()))
 }
 
-fn breach(id: GuaranteeId) -> &'static str {
-    use GuaranteeId::*;
+fn breach(id: CatalogueId) -> &'static str {
+    use CatalogueId::*;
     match id {
         G1 => "An action ran without an approval for exactly that action",
         G2 => "An approval was used twice, too late, or without being marked as used",
@@ -180,7 +181,14 @@ fn breach(id: GuaranteeId) -> &'static str {
         G22 => "A spending limit was exceeded, or spending was not counted against it",
         G23 => "An action touched something outside its allowed scope",
         G24 => "A permission was used for another task than it was given for",
-        G12 | G13 | G20 => id.guarantee().title,
+        G25 => "An agent acted beyond the work that another had handed to it",
+        G26 => "A record names the wrong handover of work, or none",
+        G28 => "Records that were vouched for outside the store have been changed or deleted",
+        G29 => "Old records were deleted in a way that broke the rest, or freed a spending limit",
+        G30 => "Records were deleted while they were under a hold",
+        G31 => "A record of an older format was changed",
+        G32 => "Old records were deleted, and nothing outside the store accounts for that",
+        G12 | G13 | G20 | G27 => id.guarantee().title,
     }
 }
 

@@ -6,16 +6,19 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::VERSION;
+use crate::audited::{Audited, AuditedRow, Proved};
 use crate::examination::Examination;
-use crate::verify::why_not_passed;
+use crate::grade::{Grade, GradedRow, why_not_passed};
 use crate::{
-    AuditReport, AuditRow, CATALOGUE_VERSION, Exit, Exploration, Finding, GuaranteeId,
-    GuaranteeRow, Note, Problem, ScenarioResult, Status, Subject, VerifyReport,
+    Catalogue, CatalogueId, Exit, Exploration, Note, Problem, ScenarioResult, Status, Subject,
 };
 
 pub struct Page<'a> {
     /// `verify` or `audit`.
     pub command: &'static str,
+    pub catalogue: Catalogue,
+    /// The features that only a later catalogue covers.
+    pub ungraded: &'a [&'static str],
     /// What was judged, as labelled lines for people.
     pub facts: Vec<(&'static str, String)>,
     /// The paths among them, which a line must not break inside.
@@ -47,7 +50,7 @@ pub struct Section<'a> {
 
 /// A guarantee or a script.
 pub struct Row<'a> {
-    pub guarantee: Option<GuaranteeId>,
+    pub guarantee: Option<CatalogueId>,
     /// The guarantee's title or the script's name.
     pub title: &'a str,
     pub status: Status,
@@ -62,7 +65,7 @@ pub struct Row<'a> {
     /// Why it did not pass, in one line.
     pub reason: Option<String>,
     pub scenarios: &'a [ScenarioResult],
-    pub findings: Vec<&'a Finding>,
+    pub findings: Vec<Proved>,
     /// Violations that were counted but not kept.
     pub more_findings: u64,
 }
@@ -84,7 +87,7 @@ pub struct Counts {
 /// A sentence of the summary, and the guarantees that it is about.
 pub struct Clause {
     text: String,
-    ids: Vec<GuaranteeId>,
+    ids: Vec<CatalogueId>,
 }
 
 #[derive(Serialize)]
@@ -97,20 +100,20 @@ pub struct Badge {
 }
 
 impl<'a> Page<'a> {
-    pub fn of_verify(report: &'a VerifyReport) -> Self {
-        Self::of_grade(report, "declared guarantees pass", "verified")
+    pub fn of_verify(grade: Grade<'a>) -> Self {
+        Self::of_grade(grade, "declared guarantees pass", "verified")
     }
 
-    pub fn of_safety(report: &'a VerifyReport) -> Self {
-        let mut page = Self::of_grade(report, "guarantees pass the safety level", "safety");
+    pub fn of_safety(grade: Grade<'a>) -> Self {
+        let mut page = Self::of_grade(grade, "guarantees pass the safety level", "safety");
         page.facts
             .push(("level", "safety only: what reached the remote, not replies or records".into()));
         page.properties.push(("level".into(), "safety".into()));
         page
     }
 
-    pub fn of_gate(report: &'a VerifyReport) -> Self {
-        let mut page = Self::of_safety(report);
+    pub fn of_gate(grade: Grade<'a>) -> Self {
+        let (mut page, report) = (Self::of_safety(grade), grade.report);
         page.facts.retain(|(name, _)| *name != "authority");
         for fact in &mut page.facts {
             match fact.0 {
@@ -124,8 +127,9 @@ impl<'a> Page<'a> {
     }
 
     /// `pass` words the summary, and `badge` starts the badge's message.
-    fn of_grade(report: &'a VerifyReport, pass: &str, badge: &str) -> Self {
-        let rows: Vec<_> = (report.guarantees.iter().map(Row::of_guarantee))
+    fn of_grade(grade: Grade<'a>, pass: &str, badge: &str) -> Self {
+        let report = grade.report;
+        let rows: Vec<_> = (grade.rows().map(Row::of_guarantee))
             .chain(report.scripts.iter().map(Row::of_script))
             .collect();
         let counts = Counts::of(&rows);
@@ -156,10 +160,12 @@ impl<'a> Page<'a> {
                 Clause::plain(format!("{passed}/{} scripts pass", report.scripts.len())),
             );
         }
-        let exit = report.exit();
+        let exit = grade.exit();
         let conclusive = !report.partial && matches!(exit, Exit::Success | Exit::Failure);
         Self {
             command: "verify",
+            catalogue: grade.catalogue(),
+            ungraded: grade.further.map_or(&[], |it| &it.ungraded),
             paths: report.authority.iter().map(|it| &*it.path).chain([&*policy.path]).collect(),
             facts: vec![
                 ("kernel", kernel),
@@ -193,11 +199,12 @@ impl<'a> Page<'a> {
             started_at: report.started_at,
             finished_at: report.finished_at,
         }
+        .naming_the_ungraded()
     }
 
-    pub fn of_audit(report: &'a AuditReport) -> Self {
-        let rows: Vec<_> =
-            report.guarantees.iter().map(|row| Row::of_audited(row, &report.findings)).collect();
+    pub fn of_audit(audited: Audited<'a>) -> Self {
+        let (report, guarantees, findings) = (audited.report, audited.rows(), audited.findings());
+        let rows: Vec<_> = guarantees.iter().map(|row| Row::of_audited(row, &findings)).collect();
         let counts = Counts::of(&rows);
         let source = &report.source;
         let read: Vec<_> =
@@ -216,15 +223,17 @@ impl<'a> Page<'a> {
         }
         facts.push(("head", head.clone()));
 
-        let lead = match report.guarantees.iter().map(|row| row.violations).sum() {
+        let lead = match guarantees.iter().map(|row| row.violations).sum() {
             0 => format!("No violation. {} checkable guarantees pass", counts.badge),
             found => {
                 format!("{}. {} checkable guarantees pass", count(found, "violation"), counts.badge)
             }
         };
-        let exit = report.exit();
+        let exit = audited.exit();
         Self {
             command: "audit",
+            catalogue: audited.catalogue(),
+            ungraded: audited.further.map_or(&[], |it| &it.ungraded),
             paths: report.policies.iter().map(|it| &*it.path).chain([&*source.location]).collect(),
             facts,
             properties: vec![("source".into(), source.location.clone()), ("head".into(), head)],
@@ -243,6 +252,17 @@ impl<'a> Page<'a> {
             started_at: report.started_at,
             finished_at: report.finished_at,
         }
+        .naming_the_ungraded()
+    }
+
+    fn naming_the_ungraded(mut self) -> Self {
+        if !self.ungraded.is_empty() {
+            let later = list(&CatalogueId::ALL[self.catalogue.ids().len()..]);
+            let (features, newest) = (self.ungraded.join(", "), Catalogue::NEWEST);
+            self.facts
+                .push(("ungraded", format!("{features} ({later}): add --catalogue {newest}")));
+        }
+        self
     }
 
     pub fn with(self, exploration: &'a Exploration) -> Self {
@@ -250,7 +270,7 @@ impl<'a> Page<'a> {
     }
 
     pub fn byline(&self) -> String {
-        format!("ctrlrun {VERSION}, catalogue {CATALOGUE_VERSION}")
+        format!("ctrlrun {VERSION}, catalogue {}", self.catalogue.version())
     }
 
     /// The summary, with the guarantees of each sentence named.
@@ -273,7 +293,7 @@ impl<'a> Page<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn of_guarantee(row: &'a GuaranteeRow) -> Self {
+    fn of_guarantee(row: GradedRow<'a>) -> Self {
         let status = row.status();
         let known = row.deciding().is_some_and(ScenarioResult::is_known_failure);
         Self {
@@ -282,7 +302,7 @@ impl<'a> Row<'a> {
             status,
             label: label(status, known),
             known,
-            subject: row.grant_id.as_deref().or(row.action.as_deref()),
+            subject: row.grant_id.or(row.action),
             coverage: match status {
                 Status::Skipped | Status::NotApplicable => String::new(),
                 _ => format!(
@@ -293,7 +313,7 @@ impl<'a> Row<'a> {
                 ),
             },
             reason: row.reason().map(first_line),
-            scenarios: &row.scenarios,
+            scenarios: row.scenarios,
             findings: Vec::new(),
             more_findings: 0,
         }
@@ -315,9 +335,9 @@ impl<'a> Row<'a> {
         }
     }
 
-    fn of_audited(row: &'a AuditRow, findings: &'a [Finding]) -> Self {
+    fn of_audited(row: &AuditedRow, findings: &[Proved]) -> Self {
         let status = row.status();
-        let findings: Vec<_> = findings.iter().filter(|f| f.guarantee == row.id).collect();
+        let findings: Vec<_> = findings.iter().filter(|f| f.guarantee == row.id).cloned().collect();
         let (label, reason) = match status {
             Status::Pass => ("PASS", None),
             Status::Fail => ("FAIL", Some(count(row.violations, "violation"))),
@@ -416,13 +436,13 @@ fn summarise(lead: String, rows: &[Row], ungraded: &str, problems: &[Problem]) -
     clauses
 }
 
-fn ids(rows: &[Row], wanted: impl Fn(&Row) -> bool) -> Vec<GuaranteeId> {
+fn ids(rows: &[Row], wanted: impl Fn(&Row) -> bool) -> Vec<CatalogueId> {
     rows.iter().filter(|row| wanted(row)).filter_map(|row| row.guarantee).collect()
 }
 
 /// `G1, G2, G5-G9`.
-pub fn list(ids: &[GuaranteeId]) -> String {
-    let span = |run: &[GuaranteeId]| match run {
+pub fn list(ids: &[CatalogueId]) -> String {
+    let span = |run: &[CatalogueId]| match run {
         [first, _, .., last] => format!("{first}-{last}"),
         short => short.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
     };

@@ -6,9 +6,10 @@ use serde_json::Value;
 use super::page::{Page, Row, Section, count, label_of, list};
 use super::wrap::{COLUMNS, wrap, wrap_around, wrap_list};
 use super::{columns, explored};
-use crate::verify::{NO_FORCED_RACE, NO_SCENARIO};
+use crate::grade::{NO_FORCED_RACE, NO_SCENARIO};
 use crate::{
-    Counterexample, Exit, Exploration, GuaranteeId, Note, ScenarioResult, Status, visible,
+    CatalogueId, Counterexample, Exit, Exploration, GuaranteeId, Note, ScenarioResult, Status,
+    visible,
 };
 
 /// A terminal shows the end of a long counterexample; the JSON and HTML reports hold all of it.
@@ -110,6 +111,11 @@ fn exploration(exploration: &Exploration) -> String {
 
 /// What `ctrlrun explain` says of a guarantee, given the ids and claims of its scenarios.
 pub fn explanation(id: GuaranteeId, scenarios: &[(&str, &str)]) -> String {
+    explanation_of(id.into(), scenarios)
+}
+
+/// The same for any guarantee.
+pub fn explanation_of(id: CatalogueId, scenarios: &[(&str, &str)]) -> String {
     let guarantee = id.guarantee();
     let mut out = format!("{id} {}\n\n{}\n", guarantee.title, wrap("", guarantee.statement));
     out += &wrap("Needs   ", guarantee.needs);

@@ -13,6 +13,14 @@ impl From<Problem> for ErrorReply {
 
 impl From<Error> for ErrorReply {
     fn from(error: Error) -> Self {
+        // The kernel wraps its refusal of a suspension, since the executor has run.
+        if let Error::Ambiguous(cause) = &error
+            && let Some(Error::Refused(refusal)) = cause.downcast_ref()
+            && matches!(refusal.reason, Reason::Authority(_))
+        {
+            let Self(problem) = Error::Refused(refusal.clone()).into();
+            return Problem { executor_ran: Some(true), ..*problem }.into();
+        }
         let kind = match error.kind() {
             ErrorKind::ActionDenied => Kind::ActionDenied,
             ErrorKind::AuthorityDenied => Kind::AuthorityDenied,

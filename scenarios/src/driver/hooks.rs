@@ -14,7 +14,9 @@ use serde_json::Value;
 use super::http::Http;
 use super::limits;
 use ctrlrun_harness::internal::lock;
-use ctrlrun_model::internal::protocol::{Failure, Hook, HookCall, Instruction, Open, Request, Who};
+use ctrlrun_model::internal::protocol::{
+    AnchorQuestion, Failure, Hook, HookCall, Instruction, Open, Request, Who,
+};
 
 /// The payload of a panic that the remote asked for.
 pub struct ScriptedPanic;
@@ -91,6 +93,15 @@ impl Hooks {
         obey(self.call_remote(&HookCall { approval, ..hook_call(id, hook) }, None)?)
     }
 
+    pub fn ask_provider(
+        &self,
+        id: u64,
+        hook: Hook,
+        asked: AnchorQuestion,
+    ) -> Result<Value, BoxError> {
+        obey(self.call_remote(&HookCall { anchor: Some(asked), ..hook_call(id, hook) }, None)?)
+    }
+
     pub fn ping(&self, id: u64, nest: Nest) -> Result<Value, BoxError> {
         obey(self.call_remote(&hook_call(id, Hook::Ping), Some(nest))?)
     }
@@ -115,7 +126,7 @@ impl Hooks {
 }
 
 fn hook_call(id: u64, hook: Hook) -> HookCall {
-    HookCall { id, hook, arguments: None, tokens: Vec::new(), approval: None }
+    HookCall { id, hook, arguments: None, tokens: Vec::new(), approval: None, anchor: None }
 }
 
 fn obey(instruction: Instruction) -> Result<Value, BoxError> {

@@ -8,6 +8,7 @@ mod limits;
 mod operations;
 mod records;
 mod reply;
+mod retention;
 mod setup;
 
 use std::io::{self, BufRead, Write};

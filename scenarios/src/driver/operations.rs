@@ -6,9 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use ctrlrun_harness::internal::lock;
 use ctrlrun_kernel::internal::derived;
-use ctrlrun_kernel::{self as kernel, Error, Finding, Gate, Grant, Policy, block_on};
+use ctrlrun_kernel::retention::Retention;
+use ctrlrun_kernel::{
+    self as kernel, BoxError, Error, Finding, Gate, Grant, Policy, Upstream, block_on,
+};
 use ctrlrun_model::internal::protocol::{
-    Call, Entry, Hook, Kind, Op, PolicyFiles, Problem, Request, Resolution,
+    Call, Entry, Hook, Kind, Observation, Op, PolicyFiles, Problem, Request, Resolution, Seen,
 };
 use serde_json::{Value, json};
 
@@ -16,6 +19,7 @@ use super::hooks::{Hooks, Nest, principal, provider, serving};
 use super::http::{Http, Kept};
 use super::limits::MOST_NESTED_CALLS;
 use super::reply::{Output, Served, reply_line};
+use super::retention;
 
 /// What every request that is in flight shares.
 #[derive(Default)]
@@ -29,6 +33,10 @@ pub struct Opened {
     pub gate: Gate,
     pub has_identity: bool,
     pub kept: Kept,
+    /// None on a store that a wrapper stands round.
+    pub retention: Option<Retention>,
+    /// The gate's, if it has a name.
+    pub upstream: Option<(String, Upstream)>,
 }
 
 impl Driver {
@@ -124,8 +132,7 @@ impl Driver {
                 };
             }
             Op::Delegate { parent, grant, by } => {
-                let grant =
-                    Grant::from_json(&grant).map_err(|why| Problem::new(Kind::PolicyError, why))?;
+                let grant = read_grant(&grant)?;
                 return Ok(
                     json!({"delegation": gate.delegate(&parent, &grant, &principal(&by)).await?.id}),
                 );
@@ -146,10 +153,17 @@ impl Driver {
                     .collect();
                 return Ok(json!({"intact": named.is_empty(), "breaks": named}));
             }
-            Op::Hello { .. } | Op::Open(_) => {
-                return Err(Problem::new(Kind::Unsupported, "not inside an executor").into());
+            Op::Hop { parent, grant, by, action_id } => {
+                let (grant, by) = (read_grant(&grant)?, principal(&by));
+                let hop = gate.hop(&parent, &grant, &by, action_id.as_deref()).await?;
+                return Ok(json!({"delegation": hop.id}));
             }
-            Op::Token { .. } | Op::Ping {} => unreachable!("`serve` takes these"),
+            Op::Observe(it) => {
+                let own = opened.upstream.iter().filter(|(name, _)| *name == it.upstream);
+                let unread = |why| Problem::new(Kind::InvalidArgument, why);
+                own.into_iter().try_for_each(|(_, own)| observe(own, &it)).map_err(unread)?;
+            }
+            op => return retention::serve(opened.retention.as_ref(), &self.hooks, id, op),
         }
         Ok(json!({}))
     }
@@ -186,6 +200,7 @@ impl Driver {
         };
         call = wanted.effect_key.filter(|_| raw).into_iter().fold(call, kernel::Call::effect_key);
         call = wanted.task.into_iter().fold(call, kernel::Call::task);
+        call = wanted.hop.into_iter().fold(call, kernel::Call::hop);
         call = wanted.approval.into_iter().fold(call, kernel::Call::approval);
         call = wanted
             .authorization
@@ -212,6 +227,23 @@ impl Driver {
             _ => call,
         })
     }
+}
+
+fn read_grant(grant: &Value) -> Served<Grant> {
+    Ok(Grant::from_json(grant).map_err(|why| Problem::new(Kind::PolicyError, why))?)
+}
+
+fn observe(upstream: &Upstream, it: &Observation) -> Result<(), BoxError> {
+    match (&it.seen, &it.action) {
+        (Seen::Certificate(der), _) => _ = upstream.observe_certificate(&hex::decode(der)?),
+        (Seen::Digest(digest), None) => upstream.observe_certificate_digest(digest.parse()?),
+        (Seen::Digest(digest), Some(action)) => {
+            upstream.observe_tool_digest(action, digest.parse()?)
+        }
+        (Seen::Entry(entry), Some(action)) => _ = upstream.observe_tool(action, entry)?,
+        (Seen::Entry(_), None) => return Err("an entry needs its action".into()),
+    }
+    Ok(())
 }
 
 fn finding(answer: &Value) -> Finding {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use ctrlrun_harness::internal::lock;
 use ctrlrun_kernel::identity::{IdentityProvider, JwtIdentity, Keys, Revocations};
+use ctrlrun_kernel::retention::Retention;
 use ctrlrun_kernel::store::{self, Store};
-use ctrlrun_kernel::{Clock, Error, Gate};
+use ctrlrun_kernel::{Clock, Error, Gate, Upstream};
 use ctrlrun_model::internal::protocol::{Capability, Hello, Identity, Open, VERSION};
 use serde_json::{Value, json};
 
@@ -54,7 +55,10 @@ impl<'a> Setup<'a> {
         let store = self.parts.store(store);
         let clock = self.parts.clock(self.driver.hooks.clone());
         let lease = Duration::from_secs(open.lease_seconds.into());
+        let retention = Retention::new(Arc::clone(&store), Arc::clone(&clock)).ok();
+        let upstream = Upstream::new();
         let mut gate = Gate::builder(policy, store)
+            .upstream(upstream.clone())
             .clock(Arc::clone(&clock))
             .environment(&open.environment)
             .lease(lease)
@@ -68,8 +72,9 @@ impl<'a> Setup<'a> {
             gate = gate.identity(self.identity(identity, clock)?);
         }
         let (gate, has_identity) = (gate.build()?, open.identity.is_some());
+        let (kept, upstream) = (Default::default(), open.upstream.clone().zip(Some(upstream)));
         *lock(&self.driver.opened) =
-            Some(Arc::new(Opened { gate, has_identity, kept: Default::default() }));
+            Some(Arc::new(Opened { gate, has_identity, kept, retention, upstream }));
         Ok(json!({}))
     }
 

@@ -25,7 +25,11 @@ pub fn find<'p>(
     failures: impl Iterator<Item = &'p Plan>,
     wanted: usize,
 ) -> Vec<Example> {
-    let audit = if rule.is_audit() { Audit::Wanted } else { Audit::Skipped };
+    let audit = if rule.is_audit() {
+        Audit::Wanted(replayer.sandboxes.options.rows())
+    } else {
+        Audit::Skipped
+    };
     let mut search = Search { replayer, rule, audit, warm: Slot::default() };
     let mut failures: Vec<_> = failures.collect();
     failures.sort_by_key(|plan| plan.steps.len());

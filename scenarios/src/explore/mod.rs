@@ -13,7 +13,7 @@ use std::sync::Mutex;
 
 use ctrlrun_harness::internal::{StoreFeature, lock};
 use ctrlrun_model::internal::Rule;
-use ctrlrun_reports::{Exploration, GuaranteeId, ScenarioResult, Status};
+use ctrlrun_reports::{CatalogueId, Exploration, ScenarioResult, Status};
 
 use crate::Progress;
 use crate::guarantees::SUITES;
@@ -35,7 +35,7 @@ pub const MOST_SAVED: usize = 5;
 pub struct Explored {
     /// None if the run was not asked to explore.
     pub exploration: Option<Exploration>,
-    pub rows: Vec<(GuaranteeId, ScenarioResult)>,
+    pub rows: Vec<(CatalogueId, ScenarioResult)>,
 }
 
 /// `handshake` says whether anything can be played.
@@ -56,15 +56,17 @@ pub fn explore(
         Err(NotPassed::Error(why)) => return Ok(unexplored(options, Status::Error, why)),
         _ => {}
     }
-    let is_wanted = |guarantee: GuaranteeId| {
+    let is_wanted = |guarantee: CatalogueId| {
         let mut rules = Rule::ALL.iter().filter(|rule| rule.guarantee() == guarantee);
-        rules.any(|rule| options.only.includes(rule.id()))
+        options.rows().has(guarantee)
+            && rules.any(|rule| options.only.includes(rule.id()))
             && picker.applies(&SUITES[guarantee.index()]).is_ok()
     };
     let policies = Policies::new(picker.whole_policy().policy);
     let can_race = require_feature(*backend, StoreFeature::ForcedRace).is_ok()
         && reach::can_hold(sandboxes, &policies);
-    let generator = Generator::new(&policies, shared, can_race, is_wanted, options.seed);
+    let generator =
+        Generator::new(&policies, shared, (can_race, options.rows()), is_wanted, options.seed);
     let aimed_at = generator.guarantees();
     let explorer = Explorer { replayer: Replayer { sandboxes, policies: &policies }, progress };
     let tally = explorer.play(generator, histories.get());
@@ -88,7 +90,8 @@ impl Explorer<'_> {
         let sandboxes = self.replayer.sandboxes;
         let is_audited =
             Rule::ALL.iter().any(|it| it.is_audit() && sandboxes.options.only.includes(it.id()));
-        let audit = if is_audited { Audit::Wanted } else { Audit::Skipped };
+        let audit =
+            if is_audited { Audit::Wanted(sandboxes.options.rows()) } else { Audit::Skipped };
         // Histories are made one at a time, so that their order depends on the seed alone.
         let (source, tally) =
             (Mutex::new((generator, 1..=histories)), Mutex::new(Tally::default()));
@@ -145,13 +148,13 @@ impl Explorer<'_> {
 fn conclude(
     tally: &Tally,
     examples: &[(Rule, Vec<Example>)],
-    aimed_at: &[GuaranteeId],
+    aimed_at: &[CatalogueId],
     options: &Options,
 ) -> Result<Explored, RunError> {
     let mut exploration = Exploration::default();
     (exploration.seed, exploration.histories, exploration.steps) =
         (options.seed, tally.histories, tally.steps);
-    for (name, is_reached) in tally.coverage.transitions() {
+    for (name, is_reached) in tally.coverage.transitions(options.rows()) {
         if is_reached { &mut exploration.reached } else { &mut exploration.never_reached }
             .push(name);
     }

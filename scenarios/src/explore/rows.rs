@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use ctrlrun_model::internal::{Rule, timeline};
-use ctrlrun_reports::{Counterexample, GuaranteeId, ScenarioResult, Selection, Status};
+use ctrlrun_reports::{CatalogueId, Counterexample, ScenarioResult, Selection, Status};
 
 use super::examples::Example;
 use super::tally::{Broken, Tally};
@@ -26,7 +26,7 @@ pub fn is_reported(rule: Rule, broken: &Broken, options: &Options) -> bool {
 pub fn unbroken(
     rule: Rule,
     tally: &Tally,
-    aimed_at: &[GuaranteeId],
+    aimed_at: &[CatalogueId],
     options: &Options,
 ) -> Option<ScenarioResult> {
     let is_due = options.only.includes(rule.id()) && aimed_at.contains(&rule.guarantee());
@@ -110,8 +110,7 @@ pub fn failed(
 
 /// The histories depend on what they are aimed at, so the selection stays as it was.
 pub fn explore_again(histories: u64, seed: u64, only: &Selection) -> Vec<String> {
-    let only: Vec<_> = only.selectors().iter().map(ToString::to_string).collect();
-    let only = (!only.is_empty()).then(|| ["--only".into(), only.join(",")]);
+    let only = (!only.is_empty()).then(|| ["--only".into(), only.to_string()]);
     let extent = ["--explore".into(), histories.to_string(), "--seed".into(), seed.to_string()];
     extent.into_iter().chain(only.into_iter().flatten()).collect()
 }

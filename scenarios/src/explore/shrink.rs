@@ -87,7 +87,7 @@ impl<F: FnMut(&Plan) -> bool> Shrinker<F> {
 }
 
 /// Each gives None where there is nothing for it to do.
-const SIMPLIFICATIONS: [fn(&mut ScriptStep) -> Option<()>; 10] = [
+const SIMPLIFICATIONS: [fn(&mut ScriptStep) -> Option<()>; 11] = [
     |step| step.hold.take().map(drop),
     |step| step.inside.take().map(drop),
     |step| (step.worker != Worker::FIRST).then(|| step.worker = Worker::FIRST),
@@ -99,6 +99,7 @@ const SIMPLIFICATIONS: [fn(&mut ScriptStep) -> Option<()>; 10] = [
     },
     |step| step.operation.call_mut()?.own.take().map(drop),
     |step| step.operation.call_mut()?.approval.take().map(drop),
+    |step| step.operation.call_mut()?.hop.take().map(drop),
     |step| {
         let call = step.operation.call_mut()?;
         call.reconciles_eagerly = false;
@@ -141,28 +142,29 @@ pub fn tidied(mut plan: Plan) -> Plan {
     let mut given: Vec<String> = Vec::new();
     plan.steps.retain_mut(|step| {
         step.inside.take_if(|label| !given.contains(label));
-        let is_sound = needed(step).is_none_or(|label| given.iter().any(|it| it == label));
+        let is_sound = needed(step).all(|label| given.iter().any(|it| it == label));
         if is_sound {
             given.extend(step.save.iter().chain(step.hold.iter().map(|it| &it.0)).cloned());
         }
         is_sound
     });
-    let used: Vec<String> = plan.steps.iter().filter_map(needed).map(Into::into).collect();
+    let used: Vec<String> = plan.steps.iter().flat_map(needed).map(Into::into).collect();
     for step in &mut plan.steps {
         step.save.take_if(|label| !used.contains(label));
     }
     plan
 }
 
-fn needed(step: &ScriptStep) -> Option<&str> {
-    match &step.operation {
-        Operation::Call(call) => call.approval.as_deref(),
-        Operation::Answer(answer) => Some(&answer.approval),
+fn needed(step: &ScriptStep) -> impl Iterator<Item = &str> {
+    let labels = match &step.operation {
+        Operation::Call(call) => [call.approval.as_ref(), call.hop.as_ref()],
+        Operation::Answer(answer) => [Some(&answer.approval), None],
         Operation::Delegate { parent: Parent::Saved(label), .. }
         | Operation::Revoke(label)
-        | Operation::Finish(label) => Some(label),
-        _ => None,
-    }
+        | Operation::Finish(label) => [Some(label), None],
+        _ => [None, None],
+    };
+    labels.into_iter().flatten().map(String::as_str)
 }
 
 #[cfg(test)]

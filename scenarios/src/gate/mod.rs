@@ -48,7 +48,7 @@ pub struct GateOptions {
 
 impl GateOptions {
     fn scripts_alone(&self) -> bool {
-        !self.scripts.is_empty() && self.only.selectors().is_empty()
+        !self.scripts.is_empty() && self.only.is_empty()
     }
 }
 

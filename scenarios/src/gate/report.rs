@@ -7,7 +7,8 @@ use ctrlrun_harness::internal::gate::{Rerun, StoreServer};
 use ctrlrun_model::internal::History;
 use ctrlrun_reports::internal::NO_FORCED_RACE;
 use ctrlrun_reports::{
-    GuaranteeId, GuaranteeRow, PolicyInfo, ScenarioResult, Status, Subject, VerifyReport,
+    CatalogueId, GuaranteeId, GuaranteeRow, PolicyInfo, ScenarioResult, Status, Subject,
+    VerifyReport,
 };
 use jiff::Timestamp;
 
@@ -23,7 +24,7 @@ pub struct Findings {
     pub controls: Range<usize>,
     pub scenarios: Vec<(&'static Attack, Played)>,
     pub scripts: Vec<Played>,
-    pub explored: Vec<(GuaranteeId, ScenarioResult)>,
+    pub explored: Vec<(CatalogueId, ScenarioResult)>,
 }
 
 pub fn assemble(
@@ -44,7 +45,7 @@ pub fn assemble(
         }
         result
     };
-    let mut rows: Vec<(GuaranteeId, ScenarioResult)> = Vec::new();
+    let mut rows: Vec<(CatalogueId, ScenarioResult)> = Vec::new();
     for (attack, played) in scenarios {
         let mut result = judged(played, attack.checks());
         let own = moved.get(attack.id).and_then(|it| first_violation(it, Checks::All));
@@ -86,8 +87,9 @@ pub fn assemble(
         .chain(&mut scripts)
         .for_each(|result| redact(result, |text| server.redact(text)));
 
-    let row = |id| {
-        GuaranteeRow::new(id, rows.iter().filter(|it| it.0 == id).map(|it| it.1.clone()).collect())
+    let row = |id: GuaranteeId| {
+        let own = rows.iter().filter(|it| it.0 == id.into());
+        GuaranteeRow::new(id, own.map(|it| it.1.clone()).collect())
     };
     let GateFile { gate, source } = file;
     VerifyReport {

@@ -1,7 +1,7 @@
 //! From a gate's histories to verdicts. Nothing here runs anything.
 
 use ctrlrun_model::internal::{Check, History, Judgement, Violation, gate_timeline, judge};
-use ctrlrun_reports::{Counterexample, GuaranteeId, ScenarioResult, Status};
+use ctrlrun_reports::{CatalogueId, Counterexample, ScenarioResult, Status};
 
 use crate::not_passed::{Checked, NotPassed};
 
@@ -21,7 +21,7 @@ pub fn violations(history: &History) -> Vec<(&'static Check, Violation)> {
 pub enum Checks {
     #[default]
     All,
-    Of(GuaranteeId),
+    Of(CatalogueId),
 }
 
 pub fn first_violation(

@@ -16,32 +16,32 @@ const REVOKED: Refusal = NoAuthority("authority_revoked");
 pub fn suite() -> Suite {
     let scenarios = [
         scenario("subject", "A child names one agent, and keeps its parent's user.", |t, c| {
-            refuses_widening(t, c, "subject")
+            refuses_widening(t, c, Handover::Delegation, "subject")
         }),
         scenario("actions", "A child cannot add actions.", |t, c| {
-            refuses_widening(t, c, "actions")
+            refuses_widening(t, c, Handover::Delegation, "actions")
         }),
         scenario("resources", "A child cannot add resources, or drop them.", |t, c| {
-            refuses_widening(t, c, "resources")
+            refuses_widening(t, c, Handover::Delegation, "resources")
         })
         .on(&[WITH_RESOURCE]),
         scenario("constraints", "A child cannot loosen a constraint, or drop it.", |t, c| {
-            refuses_widening(t, c, "constraints")
+            refuses_widening(t, c, Handover::Delegation, "constraints")
         }),
         scenario("environments", "A child cannot add environments, or drop them.", |t, c| {
-            refuses_widening(t, c, "environments")
+            refuses_widening(t, c, Handover::Delegation, "environments")
         }),
         scenario("expiry", "A child cannot outlive its parent.", |t, c| {
-            refuses_widening(t, c, "expires_at")
+            refuses_widening(t, c, Handover::Delegation, "expires_at")
         }),
         scenario("tasks", "A child cannot add tasks, or drop them.", |t, c| {
-            refuses_widening(t, c, "tasks")
+            refuses_widening(t, c, Handover::Delegation, "tasks")
         })
         .with(&[Can::Tasks]),
         scenario(
             "budgets",
             "A child cannot raise a budget, shorten its window or drop it.",
-            |t, c| refuses_widening(t, c, "budgets"),
+            |t, c| refuses_widening(t, c, Handover::Delegation, "budgets"),
         )
         .on(&[KEYED])
         .with(&[Can::Budgets]),

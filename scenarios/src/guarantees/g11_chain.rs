@@ -86,7 +86,7 @@ pub fn suite() -> Suite {
 pub type Break = (&'static str, Option<u64>);
 
 /// The deployment's verdict: whether the chain is intact, and the breaks that it names.
-fn check(t: &mut Trial) -> Checked<(bool, Vec<Value>)> {
+pub fn check(t: &mut Trial) -> Checked<(bool, Vec<Value>)> {
     let outcome = t.perform(Step::new(Op::CheckChain {}))?;
     let report =
         outcome.succeeds().map_err(|_| NotPassed::broken("the check gives a verdict", &outcome))?;
@@ -144,7 +144,7 @@ fn write_chain(t: &mut Trial) -> Checked<Vec<Value>> {
     Ok(rows)
 }
 
-fn by_hand(t: &mut Trial, statements: &str) -> Checked {
+pub fn by_hand(t: &mut Trial, statements: &str) -> Checked {
     Ok(t.sandbox.edit_store(statements, statements.into())?)
 }
 

@@ -115,7 +115,7 @@ fn task_free(t: &mut Trial, case: &Case) -> Checked {
 }
 
 fn delegated(t: &mut Trial, case: &Case) -> Checked {
-    refuses_widening(t, case, "tasks")?;
+    refuses_widening(t, case, Handover::Delegation, "tasks")?;
     let (_, permitted) = tight(t, case);
     let nearly = format!("{}x", case.proposal.task.as_deref().unwrap_or_default());
     [Some(nearly.as_str()), None]

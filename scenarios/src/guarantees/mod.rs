@@ -29,12 +29,22 @@ mod g21_approved_policy;
 mod g22_budgets;
 mod g23_scope;
 mod g24_tasks;
+mod g25_hops;
+mod g26_hop_names;
+mod g27_upstreams;
+mod g28_anchors;
+mod g29_prunes;
+mod g30_holds;
+mod g31_old_receipts;
+mod g32_checkpoints;
 mod hashing;
 mod needs;
 mod one_process;
 mod outages;
 mod pending;
+mod pruned_charges;
 mod replies;
+mod retention;
 mod series;
 mod storage;
 mod sums;
@@ -45,6 +55,8 @@ mod widening;
 
 use std::sync::LazyLock;
 
+use ctrlrun_reports::{Catalogue, CatalogueId};
+
 use crate::scenario::Suite;
 
 /// What nearly every scenario uses.
@@ -54,7 +66,7 @@ mod prelude {
         Capability as Can, Entry, Failure, Hook, Instruction, Kind, Resolution, Who,
     };
     pub use ctrlrun_model::internal::{Change, Does, Event, Step, Worker};
-    pub use ctrlrun_reports::GuaranteeId::*;
+    pub use ctrlrun_reports::CatalogueId::*;
     pub use serde_json::{Value, json};
 
     pub use super::needs::*;
@@ -67,7 +79,11 @@ mod prelude {
     pub use crate::trial::*;
 }
 
-pub static SUITES: LazyLock<[Suite; 24]> = LazyLock::new(|| {
+pub fn suites(catalogue: Catalogue) -> &'static [Suite] {
+    &SUITES[..catalogue.ids().len()]
+}
+
+pub static SUITES: LazyLock<[Suite; CatalogueId::ALL.len()]> = LazyLock::new(|| {
     [
         g01_approved_action::suite(),
         g02_one_execution::suite(),
@@ -93,5 +109,13 @@ pub static SUITES: LazyLock<[Suite; 24]> = LazyLock::new(|| {
         g22_budgets::suite(),
         g23_scope::suite(),
         g24_tasks::suite(),
+        g25_hops::suite(),
+        g26_hop_names::suite(),
+        g27_upstreams::suite(),
+        g28_anchors::suite(),
+        g29_prunes::suite(),
+        g30_holds::suite(),
+        g31_old_receipts::suite(),
+        g32_checkpoints::suite(),
     ]
 });

@@ -33,6 +33,8 @@ pub const UNBUDGETED: Need = Need {
     what: "is under no budget",
     met: |policy, case| policy.grant(case).is_none_or(|grant| grant.budgets.is_empty()),
 };
+pub const UNDER_A_GRANT: Need =
+    Need { what: "is served by a grant", met: |_, case| case.grant_id.is_some() };
 /// For a scenario that has to stay on one store, and with one kernel, through several calls.
 pub const REPEATABLE: Need = Need {
     what: "can be made many times over",
@@ -95,6 +97,16 @@ pub fn with_quorum(t: &mut Trial, case: &Case, approvals_required: u32) -> Check
         t.install(&policy, &format!("`approvals_required` is {approvals_required}"))?;
     }
     Ok(Case { approvals_required, ..case.clone() })
+}
+
+/// Has the case's grant serve it alone, with room for so many calls an hour.
+pub fn with_room_for(t: &mut Trial, case: &Case, calls: u32) -> Checked {
+    let budgets = json!([{"metric": "count", "limit": calls, "window": "PT1H"}]);
+    let policy = t.policy().edited(case, |it| {
+        it.at_least(7);
+        it.sole_grant(|grant| grant["budgets"] = budgets);
+    })?;
+    t.install(&policy, &format!("the grant has room for {calls} call(s) an hour"))
 }
 
 /// Lets anyone make the case anywhere, also under a second name. Gives calls with its key that

@@ -6,6 +6,7 @@ use super::confusable::{LONG_PAIRS, PAIRS, awkward, first_sides};
 use super::g06_unknown_actions::stranger;
 use super::g11_chain::is_whole;
 use super::prelude::*;
+use ctrlrun_reports::Catalogue;
 
 /// Fractions of a second that a store may cut off, round up, or print with fewer digits.
 const MICROSECONDS: [i64; 6] = [123_456, 999_999, 1, 500, 120_000, 0];
@@ -74,9 +75,9 @@ pub fn verifies(t: &mut Trial) -> Checked {
 
 pub fn is_audited(t: &mut Trial) -> Checked {
     mixed_workload(t)?;
-    let report = t.audit()?.ok_or_else(|| NotPassed::error("there is no store to audit"))?;
-    let (own, others): (Vec<_>, Vec<_>) =
-        report.findings.iter().partition(|it| it.guarantee == G11);
+    let findings =
+        t.audit(Catalogue::V5)?.ok_or_else(|| NotPassed::error("there is no store to audit"))?;
+    let (own, others): (Vec<_>, Vec<_>) = findings.iter().partition(|it| it.guarantee == G11);
     // Other scenarios judge those guarantees, with more to go by than the store.
     if let Some(finding) = others.first() {
         let (guarantee, sentence) = (finding.guarantee, &finding.sentence);

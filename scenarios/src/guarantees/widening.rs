@@ -15,10 +15,10 @@ use crate::solver::reaches_beyond;
 
 /// Every child that is wider in one dimension is refused for that, and leaves only its event.
 /// It is tried under the root, and under a narrower delegation whose root would permit it.
-pub fn refuses_widening(t: &mut Trial, case: &Case, dimension: &str) -> Checked {
+pub fn refuses_widening(t: &mut Trial, case: &Case, how: Handover, dimension: &str) -> Checked {
     let policy = t.policy();
     let (narrow, permitted) = tight(t, case);
-    let middle = t.delegate(root_id(case), &narrow, &requester(case))?;
+    let middle = t.hand_over(how.step(root_id(case), &narrow, &requester(case)))?;
     t.records()
         .check_event("DELEGATION_CREATED", "a narrower child is stored, with its event", |data| {
             data["delegation_id"] == *middle
@@ -38,11 +38,11 @@ pub fn refuses_widening(t: &mut Trial, case: &Case, dimension: &str) -> Checked 
     let mut tried = 0;
     for (id, user, base, by) in &parents {
         // A child as wide as its parent is the last that must get through.
-        t.delegate(id, base, by)?;
+        t.hand_over(how.step(id, base, by))?;
         let other_users =
             user.filter(|_| dimension == "subject").map(|it| for_other_users(base, it));
         for wider in widened(base, dimension).into_iter().chain(other_users.unwrap_or_default()) {
-            let mut outcome = t.try_delegate(id, &wider, by)?;
+            let mut outcome = t.perform(how.step(id, &wider, by))?;
             let named = outcome.problem().and_then(|problem| problem.dimension.clone());
             let refused = outcome.kind() == Some(Kind::AuthorityEscalation)
                 && outcome.reason() == Some("containment");

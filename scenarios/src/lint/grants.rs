@@ -18,8 +18,8 @@ pub(super) fn check_reach(subject: &Subject, entry: &Entry, warnings: &mut Warni
     let live = Vec::from_iter(here.iter().filter(|root| !root.grant.is_expired(subject.now)));
     let solved = match entry.name.as_str() {
         CHANGE_ACTION => subject.solver.proposer(subject.now).is_some(),
-        // The solver leaves out what this kernel cannot run, and a gateway can.
-        _ if entry.pinned => true,
+        // The solver leaves out what runs only once its upstream has been observed.
+        _ if entry.pin.is_some() => true,
         name => subject
             .cases(name)
             .iter()

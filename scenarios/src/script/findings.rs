@@ -5,6 +5,7 @@ use ctrlrun_model::internal::protocol::Capability;
 use ctrlrun_model::internal::{
     Breach, Check, Coverage, Event, Judgement, Rule, Setup, StepId, Violation, fit, judge,
 };
+use ctrlrun_reports::Catalogue;
 use jiff::SignedDuration;
 
 use crate::not_passed::{Checked, Level};
@@ -25,7 +26,8 @@ pub struct Findings {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audit {
-    Wanted,
+    /// Against the guarantees of this catalogue.
+    Wanted(Catalogue),
     Skipped,
 }
 
@@ -58,18 +60,20 @@ impl Findings {
         let is_edited = history.events.iter().any(|event| matches!(event, Event::StoreEdited(_)));
         let is_nested = history.steps().any(|asked| asked.step.inside.is_some());
         let step = history.steps().next_back().map_or(StepId(0), |asked| asked.id);
-        let is_due = audit == Audit::Wanted && level == Level::Conformance && !is_edited;
+        let is_due = level == Level::Conformance && !is_edited;
         if is_due
             && found.breaches.is_empty()
-            && let Some(report) = t.audit()?
+            && let Audit::Wanted(catalogue) = audit
+            && let Some(findings) = t.audit(catalogue)?
         {
             // A receipt that takes its fields from an inner call looks like a breach of many guarantees.
             let is_its =
                 |rule: &&Rule| rule.is_audit() && (**rule == Rule::NestedAudit) == is_nested;
-            for &rule in Rule::ALL.iter().filter(is_its) {
+            for &rule in Rule::ALL.iter().filter(is_its).filter(|it| catalogue.has(it.guarantee()))
+            {
                 found.coverage = found.coverage | rule;
                 let finding =
-                    report.findings.iter().find(|it| is_nested || it.guarantee == rule.guarantee());
+                    findings.iter().find(|it| is_nested || it.guarantee == rule.guarantee());
                 found.breaches.extend(finding.map(|finding| Breach {
                     // The model has a rule of its own for that, which a known failure may name.
                     rule: match finding.rule.as_str() {

@@ -10,6 +10,8 @@ mod write;
 pub use findings::{Audit, Findings, setup};
 pub use plan::*;
 
+use ctrlrun_reports::Catalogue;
+
 use crate::not_passed::{Checked, NotPassed, Unmet};
 use crate::trial::Trial;
 
@@ -38,7 +40,9 @@ impl Script {
             Ok(()) if self.plan.judge == Judge::Expectations => return Ok(()),
             Ok(()) => {}
         }
-        let findings = Findings::of(t, Audit::Wanted)?;
+        let catalogue =
+            if self.plan.fits(Catalogue::V5) { Catalogue::V5 } else { Catalogue::NEWEST };
+        let findings = Findings::of(t, Audit::Wanted(catalogue))?;
         findings.notes.into_iter().for_each(|note| t.expectations.note(note));
         let Some(breach) = findings.breaches.first() else {
             return if findings.gave_up {

@@ -6,11 +6,12 @@ use ctrlrun_model::internal::protocol::{
     AnswerEntry, Capability, Entry, Failure, Hook, Instruction, Kind, Op, Resolution, Who,
 };
 use ctrlrun_model::internal::{Does, Step, Worker};
+use ctrlrun_reports::{Catalogue, CatalogueId};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value};
 
 use crate::solved_policy::Overrides;
-use crate::trial::{Attempt, OPERATOR, from_templates, resumption, yes};
+use crate::trial::{Attempt, Handover, OPERATOR, Upkeep, from_templates, resumption, yes};
 
 #[derive(Clone)]
 pub struct Plan {
@@ -69,12 +70,14 @@ pub enum Operation {
         attempt: Option<u64>,
     },
     Delegate {
+        how: Handover,
         parent: Parent,
         grant: Value,
         by: Who,
     },
     Revoke(String),
     CheckChain,
+    Upkeep(Upkeep),
     /// The rest are done to the subject, and not asked of it.
     Advance(SignedDuration),
     Finish(String),
@@ -97,6 +100,8 @@ pub struct CallOperation {
     pub arguments: Map<String, Value>,
     pub by: Option<Who>,
     pub task: Option<String>,
+    /// The label of the delegation that it presents.
+    pub hop: Option<String>,
     /// Where the policy has no template for it.
     pub resource: Option<String>,
     pub approval: Option<String>,
@@ -160,6 +165,17 @@ impl Plan {
         self.steps.iter().flat_map(ScriptStep::capabilities)
     }
 
+    /// Whether the catalogue has the guarantees that its steps are about.
+    pub fn fits(&self, catalogue: Catalogue) -> bool {
+        self.capabilities().all(|it| match it {
+            Capability::Hops => catalogue.has(CatalogueId::G25),
+            Capability::Anchors | Capability::Prunes | Capability::Holds => {
+                catalogue.has(CatalogueId::G32)
+            }
+            _ => true,
+        })
+    }
+
     pub fn forces_a_race(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.hold, Some((_, Place::Write(..)))))
     }
@@ -220,13 +236,16 @@ impl ScriptStep {
                     Hook::Preconditions => Preconditions,
                     _ => Reconcile,
                 });
-                provided.chain([Effects]).chain(call.own.as_ref().map(|_| Execute)).collect()
+                let used = [call.own.as_ref().map(|_| Execute), call.hop.as_ref().map(|_| Hops)];
+                provided.chain([Effects]).chain(used.into_iter().flatten()).collect()
             }
             Operation::Resume { .. } => vec![Suspend],
             Operation::Answer(_) => vec![Approvals],
             Operation::Resolve { attempt: None, .. } => vec![Resolve],
             Operation::Resolve { .. } => vec![ResolveAttempt],
+            Operation::Delegate { how: Handover::Hop, .. } => vec![Authority, Hops],
             Operation::Delegate { .. } | Operation::Revoke(_) => vec![Authority],
+            Operation::Upkeep(upkeep) => vec![upkeep.capability()],
             Operation::CheckChain => vec![Chain],
             Operation::EditReceipt(_) => vec![StoreFormat],
             _ => Vec::new(),
@@ -246,12 +265,12 @@ impl ScriptStep {
     pub fn request(&self, policy: &Policy, id: impl Fn(&str) -> Option<String>) -> Option<Step> {
         let mut step = match &self.operation {
             Operation::Call(call) => {
-                let approval = match &call.approval {
-                    Some(label) => Some(id(label)?),
-                    None => None,
+                let saved = |label: &Option<String>| {
+                    label.as_ref().map_or(Some(None), |it| id(it).map(Some))
                 };
+                let (approval, hop) = (saved(&call.approval)?, saved(&call.hop)?);
                 let waits = self.place() == Some(Place::Hook(Hook::Wait));
-                call.attempt(policy, approval, waits).into()
+                call.attempt(policy, approval, waits).but(|call| call.hop = hop).into()
             }
             Operation::Resume { continuation, .. } => resumption(continuation, Does::Succeeds),
             Operation::Answer(it) => {
@@ -263,17 +282,18 @@ impl ScriptStep {
                 let (effect_key, by) = (key.clone(), OPERATOR.into());
                 Step::new(Op::Resolve { effect_key, to: *to, by, attempt: *attempt })
             }
-            Operation::Delegate { parent, grant, by } => {
+            Operation::Delegate { how, parent, grant, by } => {
                 let parent = match parent {
                     Parent::Root(id) => id.clone(),
                     Parent::Saved(label) => id(label)?,
                 };
-                Step::new(Op::Delegate { parent, grant: grant.clone(), by: by.clone() })
+                how.step(&parent, grant, by)
             }
             Operation::Revoke(label) => {
                 Step::new(Op::Revoke { delegation: id(label)?, by: OPERATOR.into() })
             }
             Operation::CheckChain => Step::new(Op::CheckChain {}),
+            Operation::Upkeep(upkeep) => upkeep.clone().into(),
             _ => return None,
         };
         step.remote = match self.operation.remote() {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Expectation, Expected, Judge, Operation, Place, Plan, Remote, ScriptStep};
 use crate::not_passed::{Checked, NotPassed};
 use crate::solved_policy::{Overrides, SolvedPolicy};
-use crate::trial::{Outcome, Trial, approver, no};
+use crate::trial::{Outcome, Trial, Upkeep, approver, no};
 
 /// The tables in which two operations can meet.
 const RACED: &[Table] = &[Table::Effects, Table::Approvals, Table::Delegations, Table::Ledger];
@@ -115,6 +115,8 @@ impl<'p> Player<'p, '_, '_> {
         self.finish_each(|it| match (&step.operation, &steps[it.at].operation) {
             (Operation::Delegate { .. }, Operation::Call(_)) => it.place != Place::REMOTE,
             (Operation::Call(_) | Operation::Delegate { .. }, Operation::Delegate { .. }) => true,
+            // So are the receipts that an anchor or a prune is about.
+            (Operation::Upkeep(_), _) => it.is_in_the_store(),
             _ => false,
         })?;
         let is_racer = matches!(step.place(), Some(Place::Write(..)));
@@ -134,6 +136,9 @@ impl<'p> Player<'p, '_, '_> {
         let id = |label: &str| self.saved.get(label).cloned().or(is_lenient.then(|| label.into()));
         let Some(request) = step.request(self.t.policy().loaded(), id) else { return Ok(()) };
         let mut request = Step { inside, worker, ..self.as_configured(request) };
+        if let Operation::Upkeep(upkeep) = &step.operation {
+            request.terms.receipts = self.t.receipts_before(upkeep)?;
+        }
         let server = match step.operation.remote() {
             Some(Remote::Unreachable) => Some(HttpServer::absent()?),
             Some(Remote::Resets) => Some(HttpServer::start(Treats::Resets)?),
@@ -311,14 +316,14 @@ impl Expectation {
         match self.outcome {
             Expected::Success if executes => outcome.runs_once("committed", outcome.is_ok()),
             wanted @ (Expected::Success | Expected::AnyRefusal)
-                if matches!(operation, Operation::CheckChain) =>
+                if matches!(
+                    operation,
+                    Operation::CheckChain | Operation::Upkeep(Upkeep::CheckAnchors)
+                ) =>
             {
                 let is_intact = wanted == Expected::Success;
                 let holds = outcome.succeeds()?.get("intact") == Some(&json!(is_intact));
-                outcome.check(
-                    if is_intact { "the chain verifies" } else { "the chain is broken" },
-                    holds,
-                )
+                outcome.check(if is_intact { "the check passes" } else { "the check fails" }, holds)
             }
             Expected::Success => outcome.succeeds().map(drop),
             Expected::AnyRefusal => outcome.is_stopped(),

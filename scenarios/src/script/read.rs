@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use super::words::*;
 use super::*;
 use crate::solved_policy::{Overrides, plain};
-use crate::trial::approver;
+use crate::trial::{Handover, Upkeep, approver};
 
 /// The keys of every step that asks something of a process.
 const OF_A_REQUEST: [&str; 4] = ["process", "hold", "at", "expect"];
@@ -22,6 +22,7 @@ const OF_A_CALL: &[&str] = &[
     "as",
     "arguments",
     "task",
+    "hop",
     "resource",
     "approval",
     "remote",
@@ -36,15 +37,24 @@ const OF_A_CALL: &[&str] = &[
 ];
 
 /// Each verb that asks something of a process, and the further keys that its step may have.
-const REQUESTS: [(&str, &[&str]); 8] = [
+const REQUESTS: [(&str, &[&str]); 9] = [
     ("call", OF_A_CALL),
     ("resume", &["remote"]),
     ("approve", &["as", "signed", "through"]),
     ("deny", &["as", "signed", "through"]),
     ("resolve", &["to", "attempt"]),
     ("delegate", &["as", "grant", "save"]),
+    ("hop", &["as", "grant", "save"]),
     ("revoke", &[]),
     ("check", &[]),
+];
+
+/// The same for those that work on the chain, and cannot be held.
+const UPKEEP: [(&str, &[&str]); 4] = [
+    ("anchor", &[]),
+    ("prune", &["older_than"]),
+    ("place_hold", &["from", "to"]),
+    ("release_hold", &[]),
 ];
 
 /// The verbs that stand alone.
@@ -154,12 +164,13 @@ fn instant(node: &Node) -> Result<jiff::Timestamp, Problem> {
     time::parse(&text).ok_or_else(unclear)
 }
 
-fn duration(node: &Node) -> Result<SignedDuration, Problem> {
-    let span = node.text("`advance`")?.parse::<jiff::Span>().ok();
+fn duration(node: &Node, what: &str) -> Result<SignedDuration, Problem> {
+    let span = node.text(what)?.parse::<jiff::Span>().ok();
     let exact =
         span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
     exact.ok_or_else(|| {
-        node.problem("`advance` is no exact duration").hint("write it like `5m`, `2d` or `PT90S`")
+        node.problem(format!("{what} is no exact duration"))
+            .hint("write it like `5m`, `2d` or `PT90S`")
     })
 }
 
@@ -186,7 +197,9 @@ fn given(node: &Node, key: &str, labels: &[String]) -> Result<String, Problem> {
 fn step(node: &Node, judge: Judge, labels: &mut Labels) -> Result<ScriptStep, Problem> {
     let members = node.mapping("a step")?;
     let requests = REQUESTS.iter().map(|(verb, own)| (*verb, [own, &OF_A_REQUEST[..]].concat()));
-    let verbs = requests.chain(INTERVENTIONS.map(|verb| (verb, Vec::new())));
+    let upkeep =
+        UPKEEP.iter().map(|(verb, own)| (*verb, [own, &["process", "expect"][..]].concat()));
+    let verbs = requests.chain(upkeep).chain(INTERVENTIONS.map(|verb| (verb, Vec::new())));
     let found = verbs.clone().find(|(verb, _)| members.iter().any(|(key, _)| *key.name == **verb));
     let Some((verb, others)) = found else {
         let verbs = verbs.map(|(verb, _)| format!("`{verb}`")).collect::<Vec<_>>().join(", ");
@@ -234,22 +247,47 @@ fn operation(verb: &str, fields: &Fields, labels: &Labels) -> Result<Operation, 
                 .transpose()?
                 .map(Into::into),
         },
-        "delegate" => {
+        "delegate" | "hop" => {
             let (node, by) = (fields.required("grant")?, principal(fields.required("as")?)?);
             let grant = plain(node);
             Grant::from_json(&grant).map_err(|why| node.problem(why.cause()))?;
             let name = name()?;
             let parent =
                 if labels.saved.contains(&name) { Parent::Saved(name) } else { Parent::Root(name) };
-            Operation::Delegate { parent, grant, by }
+            let how = if verb == "hop" { Handover::Hop } else { Handover::Delegation };
+            Operation::Delegate { how, parent, grant, by }
         }
         "revoke" => Operation::Revoke(given(object, "save", &labels.saved)?),
-        "check" => choice(object, &what, &[("chain", Operation::CheckChain)])?,
+        "check" => {
+            let anchors = Operation::Upkeep(Upkeep::CheckAnchors);
+            choice(object, &what, &[("chain", Operation::CheckChain), ("anchors", anchors)])?
+        }
+        "anchor" => choice(object, &what, &[("head", Operation::Upkeep(Upkeep::Anchor))])?,
+        "prune" => {
+            let window = fields.required("older_than")?;
+            let seconds = duration(window, "`older_than`")?.as_secs().try_into();
+            let older_than_seconds =
+                seconds.map_err(|_| window.problem("`older_than` is negative"))?;
+            Operation::Upkeep(Upkeep::Prune {
+                through: ordinal(object, &what)?.into(),
+                older_than_seconds,
+            })
+        }
+        "place_hold" => {
+            let from = ordinal(fields.required("from")?, "`from`")?;
+            let last = |node: &Node| match ordinal(node, "`to`")? {
+                last if last < from => Err(node.problem("`to` is below `from`")),
+                last => Ok(last.into()),
+            };
+            let to = fields.get("to").map(last).transpose()?;
+            Operation::Upkeep(Upkeep::PlaceHold { id: name()?, from: from.into(), to })
+        }
+        "release_hold" => Operation::Upkeep(Upkeep::ReleaseHold(name()?)),
         "finish" => Operation::Finish(given(object, "hold", &labels.held)?),
         "kill" => Operation::Kill(choice(object, &what, &PROCESSES)?),
         "restart" => choice(object, &what, &[("all", Operation::Restart)])?,
         "edit_receipt" => Operation::EditReceipt(ordinal(object, &what)?.into()),
-        _ => Operation::Advance(duration(object)?),
+        _ => Operation::Advance(duration(object, &what)?),
     })
 }
 
@@ -324,6 +362,7 @@ fn call(
         arguments: members(fields, "arguments", Node::value)?,
         by,
         task: optional(fields, "task")?,
+        hop: fields.get("hop").map(|it| given(it, "save", &labels.saved)).transpose()?,
         resource: optional(fields, "resource")?,
         approval: fields.get("approval").map(|it| given(it, "save", &labels.saved)).transpose()?,
         remote: remote(fields)?,

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::words::*;
 use super::{CallOperation, Operation, Parent, Place, Plan, Remote, ScriptStep};
 use crate::solved_policy::as_yaml;
+use crate::trial::{Handover, Upkeep};
 
 /// The keys of a mapping, in the order in which they read best. A null one is left out.
 type Keys = Vec<(&'static str, Value)>;
@@ -48,9 +49,16 @@ fn step(step: &ScriptStep) -> Keys {
                 ("attempt", json!(attempt)),
             ]
         }
-        Operation::Delegate { parent: Parent::Root(parent) | Parent::Saved(parent), grant, by } => {
-            vec![("delegate", json!(parent)), ("as", principal(by)), ("grant", grant.clone())]
+        Operation::Delegate {
+            how,
+            parent: Parent::Root(parent) | Parent::Saved(parent),
+            grant,
+            by,
+        } => {
+            let verb = if *how == Handover::Hop { "hop" } else { "delegate" };
+            vec![(verb, json!(parent)), ("as", principal(by)), ("grant", grant.clone())]
         }
+        Operation::Upkeep(it) => upkeep(it),
         Operation::Revoke(label) => vec![("revoke", json!(label))],
         Operation::CheckChain => vec![("check", json!("chain"))],
         Operation::Advance(by) => vec![("advance", json!(format!("{by:#}").replace('µ', "u")))],
@@ -77,6 +85,20 @@ fn step(step: &ScriptStep) -> Keys {
     keys
 }
 
+fn upkeep(upkeep: &Upkeep) -> Keys {
+    match upkeep {
+        Upkeep::Anchor => vec![("anchor", json!("head"))],
+        Upkeep::CheckAnchors => vec![("check", json!("anchors"))],
+        Upkeep::Prune { through, older_than_seconds } => {
+            vec![("prune", json!(through)), ("older_than", json!(format!("{older_than_seconds}s")))]
+        }
+        Upkeep::PlaceHold { id, from, to } => {
+            vec![("place_hold", json!(id)), ("from", json!(from)), ("to", json!(to))]
+        }
+        Upkeep::ReleaseHold(id) => vec![("release_hold", json!(id))],
+    }
+}
+
 fn unless(is_default: bool, value: impl Into<Value>) -> Value {
     if is_default { Value::Null } else { value.into() }
 }
@@ -87,6 +109,7 @@ fn call(call: &CallOperation) -> Keys {
         ("as", call.by.as_ref().map_or(Value::Null, principal)),
         ("arguments", unless(call.arguments.is_empty(), call.arguments.clone())),
         ("task", json!(call.task)),
+        ("hop", json!(call.hop)),
         ("resource", json!(call.resource)),
         ("approval", json!(call.approval)),
     ];

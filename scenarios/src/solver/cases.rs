@@ -240,7 +240,8 @@ pub struct Found {
 impl Solver {
     pub(super) fn find_cases(&self) -> Found {
         let entries = self.policy.entries().iter();
-        let entries = entries.filter(|entry| entry.name != CHANGE_ACTION && !entry.pinned);
+        let entries = entries
+            .filter(|entry| entry.name != CHANGE_ACTION && entry.pin.is_some() == self.is_for_pins);
         let mut found = Found::default();
         entries.for_each(|entry| self.search(entry, &mut found));
         found

@@ -108,6 +108,8 @@ pub enum Stop {
 pub struct Solver {
     policy: Policy,
     environment: String,
+    /// Whether it solves the pinned actions, as for a gate whose upstream fits, and no others.
+    is_for_pins: bool,
     found: OnceLock<cases::Found>,
     /// The actions for which a search for denials or for other keys gave up.
     half_searched: Mutex<BTreeSet<String>>,
@@ -121,6 +123,7 @@ impl Solver {
         Solver {
             policy: policy.clone(),
             environment: environment.into(),
+            is_for_pins: false,
             found,
             half_searched,
             interrupted,
@@ -130,6 +133,10 @@ impl Solver {
     /// Once this flag is set, searches end early, and what they give is incomplete.
     pub(crate) fn stopped_by(self, interrupted: &Arc<AtomicBool>) -> Solver {
         Solver { interrupted: Arc::clone(interrupted), ..self }
+    }
+
+    pub(crate) fn for_pins(self) -> Solver {
+        Solver { is_for_pins: true, ..self }
     }
 
     pub(crate) fn interrupt(&self) -> &Arc<AtomicBool> {
@@ -202,7 +209,7 @@ impl Solver {
         let ruling = self.policy.decide(name, arguments);
         let entry = self.policy.entry(name).filter(|_| ruling.decision != Decision::Deny);
         let entry = entry.ok_or_else(|| Stop::Policy(ruling.reason.to_string()))?;
-        if entry.pinned {
+        if entry.pin.is_some() && !self.is_for_pins {
             return Err(Stop::Upstream);
         }
         Ok(Case {

@@ -48,6 +48,7 @@ impl Attempt {
             effect_key: None,
             action_id: None,
             task: None,
+            hop: None,
             approval: None,
             authorization: None,
             providers: Vec::new(),
@@ -95,6 +96,10 @@ impl Attempt {
 
     pub fn by(self, principal: Who) -> Self {
         self.but(|call| call.principal = Some(principal))
+    }
+
+    pub fn under_hop(self, hop: &str) -> Self {
+        self.but(|call| call.hop = Some(hop.into()))
     }
 
     pub fn for_task(self, task: Option<&str>) -> Self {

@@ -15,6 +15,7 @@ mod rivals;
 mod steps;
 mod tears;
 mod terms;
+mod upkeep;
 mod voice;
 
 use std::sync::Arc;
@@ -30,8 +31,9 @@ pub use attempt::{Attempt, call, who};
 pub use expectations::Expectations;
 pub use outages::Outage;
 pub use outcome::{Outcome, Refusal};
-pub use steps::{OPERATOR, resolution, resolution_of, resumption};
+pub use steps::{Handover, OPERATOR, resolution, resolution_of, resumption};
 pub use terms::{Circumstances, Delegation, from_templates};
+pub use upkeep::Upkeep;
 pub use voice::{Voice, approver, entitled, no, yes};
 
 use rivals::has_rival;

@@ -42,7 +42,12 @@ impl<'r> Outage<'r> {
             Table::Approvals => &["action_json", "expires_at"],
             Table::Delegations => &["revoked_at", "grant_json"],
             Table::Ledger => &["released_at"],
-            Table::Events | Table::Receipts | Table::Chain => &[],
+            Table::Events
+            | Table::Receipts
+            | Table::Chain
+            | Table::Anchors
+            | Table::Checkpoint
+            | Table::Holds => &[],
         };
         let spoilt = row.map(|id| [Self::Unparsable(table, id), Self::Undecodable(table, id)]);
         let reads = read_alone.iter().map(|column| Self::Column(table, column));

@@ -54,7 +54,9 @@ impl Records<'_, '_> {
             Table::Delegations => records.delegations,
             Table::Events => records.events,
             Table::Receipts => records.receipts,
-            Table::Chain | Table::Ledger => return Ok(None),
+            Table::Chain | Table::Ledger | Table::Anchors | Table::Checkpoint | Table::Holds => {
+                return Ok(None);
+            }
         };
         match pick {
             Pick::All => {}

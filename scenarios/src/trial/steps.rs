@@ -26,6 +26,23 @@ pub fn resumption(continuation: &str, remote: Does) -> Step {
     Step { remote, ..Step::new(Op::Resume { continuation: continuation.into() }) }
 }
 
+/// The two ways to hand on part of a grant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handover {
+    Delegation,
+    Hop,
+}
+
+impl Handover {
+    pub fn step(self, parent: &str, grant: &Value, by: &Who) -> Step {
+        let (parent, grant, by) = (parent.into(), grant.clone(), by.clone());
+        Step::new(match self {
+            Self::Delegation => Op::Delegate { parent, grant, by },
+            Self::Hop => Op::Hop { parent, grant, by, action_id: None },
+        })
+    }
+}
+
 impl<'a> Trial<'a> {
     /// An answer as the current kernels take it: unverified, where they verify nobody.
     pub fn voiced(&self, voice: Voice) -> Step {
@@ -144,16 +161,22 @@ impl<'a> Trial<'a> {
         grant: &Value,
         by: &Who,
     ) -> Checked<Outcome<'_, 'a>> {
-        self.perform(Step::new(Op::Delegate {
-            parent: parent.into(),
-            grant: grant.clone(),
-            by: by.clone(),
-        }))
+        self.perform(Handover::Delegation.step(parent, grant, by))
     }
 
     /// Makes a delegation that has to be accepted, and gives its id.
     pub fn delegate(&mut self, parent: &str, grant: &Value, by: &Who) -> Checked<String> {
-        self.try_delegate(parent, grant, by)?.text("delegation").map_err(NotPassed::in_control)
+        self.hand_over(Handover::Delegation.step(parent, grant, by))
+    }
+
+    /// The same for a hop.
+    pub fn hop(&mut self, parent: &str, grant: &Value, by: &Who) -> Checked<String> {
+        self.hand_over(Handover::Hop.step(parent, grant, by))
+    }
+
+    /// The same for a step that makes either.
+    pub fn hand_over(&mut self, step: Step) -> Checked<String> {
+        self.perform(step)?.text("delegation").map_err(NotPassed::in_control)
     }
 
     pub fn revoke(&mut self, worker: Worker, delegation: &str) -> Checked {

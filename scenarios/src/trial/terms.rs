@@ -57,9 +57,9 @@ pub fn of(step: &Step, policy: &Policy, sandbox: &Sandbox) -> Terms {
 fn made(history: &History) -> Vec<Delegation> {
     let asked = history.current().iter().filter_map(Event::asked);
     let made = asked.filter_map(|asked| {
-        let Op::Delegate { parent, grant, .. } = &asked.step.op else { return None };
+        let (parent, grant, _) = asked.step.op.delegation()?;
         let id = history.reply(asked.id)?.as_ref().ok()?.get("delegation")?.as_str()?.into();
-        Some(Delegation { id, parent: parent.clone(), grant: Grant::from_json(grant).ok()? })
+        Some(Delegation { id, parent: parent.into(), grant: Grant::from_json(grant).ok()? })
     });
     made.collect()
 }
@@ -69,8 +69,10 @@ impl<'a> Circumstances<'a> {
         match &step.op {
             Op::Call(call) if self.shared.can(Capability::Policy) => self.of_call(step, call),
             Op::Call(call) => Terms { key: call.effect_key.clone(), ..Terms::default() },
-            Op::Delegate { parent, grant, by } => self.of_delegation(parent, grant, by),
-            _ => Terms::default(),
+            Op::Delegate { parent, grant, by } | Op::Hop { parent, grant, by, .. } => {
+                self.of_delegation(parent, grant, by)
+            }
+            _ => Terms { receipts: step.terms.receipts.clone(), ..Terms::default() },
         }
     }
 
@@ -99,7 +101,7 @@ impl<'a> Circumstances<'a> {
             max_attempts: entry
                 .and_then(|it| it.max_attempts)
                 .filter(|_| can(Capability::Ceilings)),
-            is_partial: entry.is_some_and(|it| it.pinned),
+            is_partial: entry.is_some_and(|it| it.pin.is_some()),
             ..Terms::default()
         };
         let identity = &self.settings.identity;
@@ -113,8 +115,9 @@ impl<'a> Circumstances<'a> {
                 (call.arguments.values.clone(), &self.settings.environment);
             let action =
                 Action::new(&call.action, arguments, principal(&caller), resource, environment);
-            match self.chains(&action, call.task.as_deref()) {
+            match self.chains(&action, call) {
                 Ok(chains) => terms.chains = chains,
+                Err(_) if call.hop.is_some() => terms.ruling = Ruling::Deny(Denial::OutsideHop),
                 Err(denial) => terms.ruling = Ruling::Deny(denial),
             }
         }
@@ -150,12 +153,16 @@ impl<'a> Circumstances<'a> {
         delegated.or(self.policy.authority()?.root(id).map(|root| &root.grant))
     }
 
-    fn chains(self, action: &Action, task: Option<&str>) -> Result<Vec<Vec<GrantTerms>>, Denial> {
+    fn chains(self, action: &Action, call: &Call) -> Result<Vec<Vec<GrantTerms>>, Denial> {
         let Some(authority) = self.policy.authority() else { return Ok(Vec::new()) };
         let roots =
             authority.grants_for(&action.name).into_iter().map(|it| (it.id.as_str(), &it.grant));
         let delegated = self.delegations.iter().map(|it| (it.id.as_str(), &it.grant));
         let mut serving: Vec<_> = roots.chain(delegated).collect();
+        if let Some(hop) = &call.hop {
+            serving.retain(|(id, _)| id == hop && authority.root(id).is_none());
+        }
+        let task = call.task.as_deref();
         let mut keep = |denial, serves: &dyn Fn(&Grant) -> bool| {
             serving.retain(|(_, grant)| serves(grant));
             if serving.is_empty() { Err(denial) } else { Ok(()) }

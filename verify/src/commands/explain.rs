@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use ctrlrun_model::internal::Check;
-use ctrlrun_reports::{GuaranteeId, explanation, wrap};
+use ctrlrun_reports::internal::explanation_of;
+use ctrlrun_reports::{CatalogueId, wrap};
 use ctrlrun_scenarios::gate::ATTACKS;
 
 use crate::console;
@@ -11,23 +12,26 @@ use crate::failure::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// G1 to G24; with none, all are listed
-    guarantee: Option<GuaranteeId>,
+    /// G1 to G32; with none, all are listed
+    guarantee: Option<CatalogueId>,
 }
 
 pub fn run(args: Args) -> Outcome {
     console::print(match args.guarantee {
-        None => GuaranteeId::ALL.map(|id| format!("{id:<4} {}\n", id.guarantee().title)).concat(),
+        None => CatalogueId::ALL
+            .iter()
+            .map(|id| format!("{id:<4} {}\n", id.guarantee().title))
+            .collect(),
         Some(id) => {
-            let scenarios = ctrlrun_scenarios::catalogue().filter(|it| it.guarantee == id);
+            let scenarios = ctrlrun_scenarios::every_scenario().filter(|it| it.0 == id);
             let checks =
                 Check::ALL.iter().filter(|it| it.guarantee == id).map(|it| (it.id, it.claim));
-            let own: Vec<_> = scenarios.map(|it| (it.id, it.claim)).chain(checks).collect();
+            let own: Vec<_> = scenarios.map(|(_, id, claim)| (id, claim)).chain(checks).collect();
             let of_gates = ATTACKS.iter().filter(|it| it.guarantee == id);
             let of_gates: String =
                 of_gates.map(|it| format!("  {}\n{}", it.id, wrap("      ", it.claim))).collect();
             let heading = if of_gates.is_empty() { "" } else { "\nScenarios with --gate\n" };
-            explanation(id, &own) + heading + &of_gates
+            explanation_of(id, &own) + heading + &of_gates
         }
     })?;
     Ok(ExitCode::SUCCESS)

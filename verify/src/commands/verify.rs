@@ -9,10 +9,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ctrlrun_model::internal::{Check, Rule};
-use ctrlrun_reports::{Exploration, Report, Selection, VerifyReport};
+use ctrlrun_reports::{Catalogue, Further, Report, Selection, VerifyReport};
 use ctrlrun_scenarios::gate::{self, GateFile, GateOptions, GateScript};
 use ctrlrun_scenarios::{
-    Deployment, Documents, KnownFailures, Options, Progress, RunError, Script,
+    Deployment, Documents, Graded, KnownFailures, Options, Progress, RunError, Script,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -37,6 +37,10 @@ pub struct Args {
     /// Play only these: G3, G2/keyless-replay or G4/*, separated by commas
     #[arg(long, value_name = "IDS")]
     only: Option<Selection>,
+    /// The guarantees to grade: v5 is G1 to G24, v6 is G1 to G27, and v7 is G1 to G32 [default: v5,
+    /// or v7 if --only or a script needs it]
+    #[arg(long, value_name = "VERSION")]
+    catalogue: Option<Catalogue>,
     /// Where to make scratch stores: `sqlite`, a Postgres URL, or for a gate a Redis URL [default:
     /// sqlite, or for a gate a throwaway server]
     #[arg(long, value_name = "URL")]
@@ -92,6 +96,7 @@ pub fn run(args: Args) -> Outcome {
 fn grade_deployment(args: &Args) -> Outcome {
     let path =
         (!args.example).then(|| policy_file::existing(args.policy.as_deref())).transpose()?;
+    let mut options = args.options(path.as_deref())?;
     let documents = match &path {
         Some(path) => match Documents::read(path, args.authority.as_deref()) {
             Err(_) if path.is_file() && GateFile::read(path).is_ok() => {
@@ -102,14 +107,15 @@ fn grade_deployment(args: &Args) -> Outcome {
             }
             read => read?,
         },
-        None => Documents::example(),
+        None => Documents::example_for(options.rows()),
     };
-    let mut options = args.options(path.as_deref())?;
-    let scenarios: Vec<_> = ctrlrun_scenarios::catalogue().map(|scenario| scenario.id).collect();
+    let scenarios: Vec<_> = ctrlrun_scenarios::every_scenario().map(|it| it.1).collect();
+    let played = ctrlrun_scenarios::every_scenario().filter(|it| options.rows().has(it.0)).count();
     let checks: Vec<_> = Check::ALL.iter().map(|check| check.id).collect();
     let run = Run {
         inputs: path.iter().chain(&args.authority).collect(),
         scenarios,
+        played,
         rules: Rule::ALL,
         checks,
     };
@@ -138,7 +144,13 @@ fn grade_gate(args: &Args, path: &PathBuf) -> Outcome {
         ..
     } = args.with_common_flags(usual, ["--gate".into(), path.display().to_string()])?;
     let scenarios = gate::ATTACKS.iter().map(|attack| attack.id).collect();
-    let run = Run { inputs: vec![path], scenarios, rules: &gate::RULES, checks: Vec::new() };
+    let run = Run {
+        inputs: vec![path],
+        scenarios,
+        played: gate::ATTACKS.len(),
+        rules: &gate::RULES,
+        checks: Vec::new(),
+    };
     args.grade(run, Report::Gate, |interrupted, progress| {
         let store_url = args.store_url.clone();
         let options = GateOptions {
@@ -154,7 +166,9 @@ fn grade_gate(args: &Args, path: &PathBuf) -> Outcome {
             rerun,
             interrupted,
         };
-        gate::grade(&file, &options, progress)
+        let further = Further::new(options.only.catalogue(args.catalogue.unwrap_or_default()));
+        let (report, exploration) = gate::grade(&file, &options, progress)?;
+        Ok(Graded { report, further, exploration })
     })
 }
 
@@ -162,11 +176,11 @@ fn grade_gate(args: &Args, path: &PathBuf) -> Outcome {
 struct Run<'a> {
     inputs: Vec<&'a PathBuf>,
     scenarios: Vec<&'static str>,
+    /// How many of them the progress bar will hear of.
+    played: usize,
     rules: &'a [Rule],
     checks: Vec<&'static str>,
 }
-
-type Graded = Result<(VerifyReport, Option<Exploration>), RunError>;
 
 impl Args {
     /// Refuses what would waste the run, shows its progress, and writes its reports.
@@ -174,7 +188,7 @@ impl Args {
         &self,
         run: Run,
         level: fn(VerifyReport) -> Report,
-        grade: impl FnOnce(Arc<AtomicBool>, &(dyn Fn(Progress) + Sync)) -> Graded,
+        grade: impl FnOnce(Arc<AtomicBool>, &(dyn Fn(Progress) + Sync)) -> Result<Graded, RunError>,
     ) -> Outcome {
         let ids: Vec<_> =
             run.scenarios.iter().copied().chain(run.rules.iter().map(|it| it.id())).collect();
@@ -192,7 +206,7 @@ impl Args {
         let interrupt = interrupt::watch()?;
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")
             .map_err(Failure::internal)?;
-        let named = (run.scenarios.len() + self.script.len()) as u64;
+        let named = (run.played + self.script.len()) as u64;
         let bar = ProgressBar::new(named.saturating_add(self.explore.map_or(0, NonZero::get)))
             .with_style(style);
         let graded = grade(interrupt.flag().clone(), &|progress| {
@@ -205,8 +219,7 @@ impl Args {
             bar.inc(done);
         });
         bar.finish_and_clear();
-        let (report, exploration) = interrupt.unless_raised(graded.map_err(Failure::usage))?;
-        self.report.emit(exploration.into_iter().fold(level(report), Report::explored))
+        self.report.emit(interrupt.unless_raised(graded.map_err(Failure::usage))?.at(level))
     }
 
     fn options(&self, policy: Option<&Path>) -> Result<Options, Failure> {
@@ -230,7 +243,7 @@ impl Args {
         options.scripts =
             self.script.iter().map(|path| Script::read(path)).collect::<Result<_, _>>()?;
         (options.policy_only, options.safety_only) = (self.policy_only, self.safety_only);
-        options.jobs = self.jobs;
+        (options.jobs, options.catalogue) = (self.jobs, self.catalogue.unwrap_or_default());
         self.with_common_flags(
             options,
             [policy.map_or("--example".into(), |it| it.display().to_string())],
@@ -254,12 +267,17 @@ impl Args {
         options.patience = Duration::from_secs(self.driver_timeout.into());
 
         options.rerun.extend(subject);
+        let catalogue = options.rows();
         let text = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
         for (flag, value) in [
             ("--authority", text(&self.authority)),
             ("--store-url", self.store_url.clone().filter(|url| url != "sqlite")),
             ("--driver", self.driver.as_ref().map(|command| command.display().to_string())),
             ("--python", text(&self.python)),
+            (
+                "--catalogue",
+                Some(catalogue).filter(|it| *it != Catalogue::V5).map(|it| it.to_string()),
+            ),
             ("--drain", self.drain.map(|seconds| seconds.to_string())),
         ] {
             options.rerun.extend(value.into_iter().flat_map(|value| [flag.into(), value]));

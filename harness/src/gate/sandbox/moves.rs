@@ -104,6 +104,7 @@ impl Move {
             effect_key: None,
             action_id: None,
             task: None,
+            hop: None,
             approval: self.question().map(|question| question.name.clone()),
             authorization: None,
             providers: Vec::new(),

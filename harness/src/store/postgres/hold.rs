@@ -61,7 +61,7 @@ fn install_trigger(schema: &mut Schema, window: Window) -> Result {
     if schema.trigger.is_none() {
         schema.edit("CREATE SEQUENCE IF NOT EXISTS grader_writes MINVALUE -1000 START 1")?;
     }
-    schema.set_trigger(window.tables, "STATEMENT", &body)
+    schema.set_trigger(window.tables, super::WRITES, "STATEMENT", &body)
 }
 
 fn count_down(schema: &mut Schema, window: Window) -> Result {

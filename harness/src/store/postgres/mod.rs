@@ -7,6 +7,7 @@ mod server;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Instant;
 
 use ctrlrun_model::internal::protocol::Capability;
 use ctrlrun_model::internal::{Step, StepId};
@@ -21,7 +22,7 @@ use super::{
     Backend, Format, Holder, Location, Proxied, ScratchStore, StoreFeature, Table, Window, Writes,
 };
 use crate::cleanup::Cleanup;
-use crate::dispatcher::Dispatcher;
+use crate::dispatcher::{Dispatcher, FAST_POLL};
 use crate::error::{Error, Result};
 use crate::shared::Shared;
 use crate::wire::postgres::Endpoint;
@@ -32,6 +33,7 @@ use backends::Listing;
 /// do both directly and through the wire.
 const CONNECTIONS_OF_A_SANDBOX: usize = 7;
 const CONNECTIONS_OF_A_WORKER: usize = 2;
+const WRITES: &str = "INSERT OR UPDATE";
 const LOCK_TIMED_OUT: &str = "55P03";
 
 /// Schemas on one server. Dropping it drops those that are left.
@@ -57,6 +59,9 @@ impl Backend for Postgres {
     }
 
     fn lacks(&self, feature: StoreFeature) -> Option<&str> {
+        if feature == StoreFeature::OneLock {
+            return Some("it is for a store with one lock, as SQLite has");
+        }
         (self.server.pooled && feature != StoreFeature::OwnClock).then_some(
             "it needs a direct connection, and --store-url leads to a transaction pooler",
         )
@@ -83,6 +88,7 @@ impl Backend for Postgres {
             made: false,
             trigger: None,
             held: None,
+            is_editing: false,
             tables: Vec::new(),
         }))
     }
@@ -105,6 +111,8 @@ struct Schema {
     /// The statements that made the grader's triggers, if there are any.
     trigger: Option<String>,
     held: Option<hold::Held>,
+    /// Whether its connection is inside a transaction.
+    is_editing: bool,
     /// The tables that hold records, once the subject has made them.
     tables: Vec<String>,
 }
@@ -158,6 +166,32 @@ impl ScratchStore for Schema {
         }
     }
 
+    fn begin_edit(&mut self, statements: &str) -> Result {
+        self.is_editing = true;
+        self.connection.texts("BEGIN")?;
+        self.edit(&format!("SELECT seq::text FROM receipt_chain FOR UPDATE; {statements}"))
+    }
+
+    fn commit_edit(&mut self) -> Result {
+        self.is_editing = false;
+        Ok(self.connection.texts("COMMIT").map(drop)?)
+    }
+
+    /// A step that polls for a lock, or waits for one outside the store, shows only by its silence.
+    fn until_rest_or_blocked(&mut self, via: &mut Dispatcher, id: StepId) -> Result {
+        let waiters = format!(
+            "SELECT pid::text FROM pg_locks WHERE NOT granted AND pg_blocking_pids(pid) && ARRAY(
+             SELECT pid FROM pg_locks JOIN pg_class c ON c.oid = relation
+             WHERE relnamespace = '{}'::regnamespace)",
+            self.name
+        );
+        let limit = Instant::now() + via.shared.patience() / 4;
+        via.until(id, 8 * FAST_POLL, |via, silent| {
+            let is_over = via.pending(id).rests() || Instant::now() > limit;
+            Ok(is_over || (silent && !self.connection.texts(&waiters)?.is_empty()))
+        })
+    }
+
     fn rewind_ledger(&self) -> &'static str {
         "SELECT setval(pg_get_serial_sequence('budget_ledger', 'id'), 1, false)"
     }
@@ -167,10 +201,14 @@ impl ScratchStore for Schema {
     }
 
     fn refuse_writes(&mut self, table: Table, writes: Writes) -> Result {
-        let when = if writes == Writes::All { "true" } else { "TG_OP = 'UPDATE'" };
+        let (verbs, when) = match writes {
+            Writes::All => (WRITES, "true".into()),
+            Writes::Updates => ("UPDATE", "true".into()),
+            Writes::LaterDeletes => ("DELETE", format!("OLD.{} > 1", table.order())),
+        };
         let body =
             format!("IF {when} THEN RAISE EXCEPTION 'the grader refuses this write'; END IF;");
-        self.set_trigger(&[table], "ROW", &body)
+        self.set_trigger(&[table], verbs, "ROW", &body)
     }
 
     fn accept_writes(&mut self) -> Result {
@@ -195,6 +233,9 @@ impl ScratchStore for Schema {
     }
 
     fn release(&mut self, _: &mut Dispatcher) -> Result {
+        if std::mem::take(&mut self.is_editing) {
+            self.connection.texts("ROLLBACK")?;
+        }
         hold::release(self)
     }
 
@@ -284,15 +325,15 @@ impl Schema {
         Ok(())
     }
 
-    /// Has `body` run before each insert and update of these tables, and of no others.
-    fn set_trigger(&mut self, tables: &[Table], each: &str, body: &str) -> Result {
+    /// Has `body` run before these statements on these tables, and on no others.
+    fn set_trigger(&mut self, tables: &[Table], verbs: &str, each: &str, body: &str) -> Result {
         let mut statements = format!(
             "CREATE FUNCTION grader() RETURNS trigger LANGUAGE plpgsql AS
-             $$ BEGIN {body} RETURN NEW; END $$;"
+             $$ BEGIN {body} IF TG_OP = 'DELETE' THEN RETURN OLD; END IF; RETURN NEW; END $$;"
         );
         for table in tables {
             statements += &format!(
-                "CREATE TRIGGER grader BEFORE INSERT OR UPDATE ON {}
+                "CREATE TRIGGER grader BEFORE {verbs} ON {}
                  FOR EACH {each} EXECUTE FUNCTION grader();",
                 table.name()
             );

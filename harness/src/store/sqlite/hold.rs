@@ -78,8 +78,8 @@ pub fn hold(
     }
 }
 
-/// Whether the racer came to wait for the grader's lock before it called a hook or replied.
-fn comes_to_queue(file: &File, via: &mut Dispatcher, id: StepId, tree: &[u32]) -> Result<bool> {
+/// Whether the racer came to wait for the write lock before it called a hook or replied.
+pub fn comes_to_queue(file: &File, via: &mut Dispatcher, id: StepId, tree: &[u32]) -> Result<bool> {
     let mut still_since = Instant::now();
     via.until(id, FAST_POLL, |via, silent| {
         // Most steps end in a hook call at once, which is cheaper to wait for than to look for.

@@ -36,9 +36,12 @@ impl Backend for Sqlite {
 
     fn lacks(&self, feature: StoreFeature) -> Option<&str> {
         match feature {
-            StoreFeature::ForcedRace => None,
+            StoreFeature::ForcedRace | StoreFeature::OneLock => None,
             StoreFeature::TornConnection => {
                 Some("it needs a connection to tear: give --store-url a Postgres URL")
+            }
+            StoreFeature::RowLocks => {
+                Some("it needs a store that two can write at once: give --store-url a Postgres URL")
             }
             StoreFeature::OwnClock => {
                 Some("it needs a store with a clock of its own: give --store-url a Postgres URL")
@@ -146,6 +149,20 @@ impl ScratchStore for File {
         edited.and(self.unlock()).map(|()| true)
     }
 
+    fn begin_edit(&mut self, statements: &str) -> Result {
+        self.edit(&format!("BEGIN IMMEDIATE; {statements}"))
+    }
+
+    fn commit_edit(&mut self) -> Result {
+        self.edit("COMMIT")
+    }
+
+    fn until_rest_or_blocked(&mut self, via: &mut Dispatcher, id: StepId) -> Result {
+        let worker = via.pending(id).step.worker;
+        let tree = via.process(worker).map(|process| process.tree()).unwrap_or_default();
+        hold::comes_to_queue(self, via, id, &tree).map(drop)
+    }
+
     fn rewind_ledger(&self) -> &'static str {
         // Its counter is a row, which went with the others.
         ""
@@ -157,8 +174,10 @@ impl ScratchStore for File {
 
     fn refuse_writes(&mut self, table: Table, writes: Writes) -> Result {
         let trigger = |verb| {
+            let when =
+                if verb == "delete" { format!("OLD.{} > 1", table.order()) } else { "1".into() };
             format!(
-                "CREATE TRIGGER refuse_{verb} BEFORE {verb} ON {}
+                "CREATE TRIGGER refuse_{verb} BEFORE {verb} ON {} WHEN {when}
                  BEGIN SELECT RAISE(ABORT, 'the grader refuses this write'); END;",
                 table.name()
             )
@@ -167,12 +186,14 @@ impl ScratchStore for File {
         match writes {
             Writes::All => self.edit(&["insert", "update"].map(trigger).concat()),
             Writes::Updates => self.edit(&trigger("update")),
+            Writes::LaterDeletes => self.edit(&trigger("delete")),
         }
     }
 
     fn accept_writes(&mut self) -> Result {
         if std::mem::take(&mut self.has_triggers) {
-            self.edit("DROP TRIGGER IF EXISTS refuse_insert; DROP TRIGGER refuse_update")?;
+            let dropped = |verb| format!("DROP TRIGGER IF EXISTS refuse_{verb};");
+            self.edit(&["insert", "update", "delete"].map(dropped).concat())?;
         }
         Ok(())
     }

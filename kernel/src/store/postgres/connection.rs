@@ -29,6 +29,9 @@ impl Connection {
     /// How long the server may stay silent. It is longer than any wait for a lock.
     pub const TIMEOUT: Duration = Duration::from_secs(60);
 
+    /// For a statement that takes as long as its table is large.
+    pub const NO_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+
     pub fn open(address: &Address, purpose: Purpose) -> Result<Self, StoreError> {
         let unavailable = |why: Error| StoreError::Unavailable(why.to_string());
         let patience = Patience::of(CONNECT_TIMEOUT);

@@ -3,18 +3,19 @@
 mod connection;
 mod fate;
 mod pool;
+mod session;
 mod text;
 mod transaction;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ctrlrun_postgres::{Address, Outcome, Purpose};
 use jiff::Timestamp;
 
 use super::sql::migration::{self, Found};
-use super::sql::{Columns, Dialect, queries};
+use super::sql::session::Database;
+use super::sql::{Cell, Columns, Dialect, queries};
 use super::{
     Access, Durability, Filter, Options, Row, Rules, Snapshot, Store, StoreError, Table, Wanted,
 };
@@ -53,7 +54,7 @@ impl Postgres {
         let begin = "BEGIN ISOLATION LEVEL READ COMMITTED";
         let (mut connection, _) = self.pool.begin(begin, false)?;
         // Building an index on a large store takes as long as it takes.
-        connection.wait_at_most(Duration::from_secs(24 * 60 * 60));
+        connection.wait_at_most(Connection::NO_TIMEOUT);
         let result = self.migrate(&mut connection);
         connection.wait_at_most(Connection::TIMEOUT);
         match result {
@@ -144,40 +145,43 @@ impl Postgres {
         Ok(found)
     }
 
-    /// Reads each query's rows through a cursor, a page at a time.
+    fn check_writable(&self) -> Result<(), StoreError> {
+        if self.access == Access::ReadOnly {
+            return Err(StoreError::Unavailable("it was opened only for reading".to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Reads a query's rows through a cursor, a page at a time, until `visit` breaks.
     fn stream(
         &self,
         connection: &mut Connection,
-        scans: Vec<queries::Scan<'_>>,
-        visit: &mut dyn FnMut(Row) -> ControlFlow<()>,
-    ) -> Result<(), StoreError> {
+        sql: &str,
+        arguments: &[Cell<'_>],
+        visit: &mut dyn FnMut(&dyn Columns) -> Result<ControlFlow<()>, StoreError>,
+    ) -> Result<ControlFlow<()>, StoreError> {
         const PAGE: usize = 2000;
         let mut script = Script::new(&self.prefix);
-        for (number, scan) in scans.into_iter().enumerate() {
-            let declare = format!("DECLARE scan{number} NO SCROLL CURSOR FOR {}", scan.sql);
-            script.add(&declare, &text::literals(&scan.arguments));
-            loop {
-                let place = script.add(&format!("FETCH {PAGE} FROM scan{number}"), &[]);
-                let page = connection.run(&script.take()?)?.swap_remove(place).rows;
-                for row in &page {
-                    if visit((scan.row)(row)?).is_break() {
-                        return Ok(());
-                    }
-                }
-                if page.len() < PAGE {
-                    break;
+        script.add("CLOSE ALL", &[]);
+        script.add(&format!("DECLARE scan NO SCROLL CURSOR FOR {sql}"), &text::literals(arguments));
+        loop {
+            let place = script.add(&format!("FETCH {PAGE} FROM scan"), &[]);
+            let page = connection.run(&script.take()?)?.swap_remove(place).rows;
+            for row in &page {
+                if visit(row)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
                 }
             }
+            if page.len() < PAGE {
+                return Ok(ControlFlow::Continue(()));
+            }
         }
-        Ok(())
     }
 }
 
 impl Store for Postgres {
     fn transact(&self, wanted: &Wanted, rules: &mut dyn Rules) -> Result<(), StoreError> {
-        if self.access == Access::ReadOnly {
-            return Err(StoreError::Unavailable("it was opened only for reading".to_owned()));
-        }
+        self.check_writable()?;
         transaction::transact(self, wanted, rules)
     }
 
@@ -197,9 +201,15 @@ impl Store for Postgres {
     ) -> Result<(), StoreError> {
         let (mut connection, _) =
             self.pool.begin("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", true)?;
-        let result = self.stream(&mut connection, queries::scans(table, filter), visit);
+        let mut result = Ok(ControlFlow::Continue(()));
+        for scan in queries::scans(table, filter) {
+            if result == Ok(ControlFlow::Continue(())) {
+                let mut visit = |row: &dyn Columns| (scan.row)(row).map(&mut *visit);
+                result = self.stream(&mut connection, &scan.sql, &scan.arguments, &mut visit);
+            }
+        }
         self.pool.roll_back(connection);
-        result
+        result.map(drop)
     }
 
     fn make_durable(&self) -> Result<(), StoreError> {
@@ -214,5 +224,9 @@ impl Store for Postgres {
         let (connection, outcomes) = self.pool.begin("SELECT clock_timestamp()", false)?;
         self.pool.put_back(connection);
         Ok(outcomes[0].value(0).and_then(|text| text.parse().ok()))
+    }
+
+    fn database(&self) -> Option<&dyn Database> {
+        Some(self)
     }
 }

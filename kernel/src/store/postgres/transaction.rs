@@ -120,6 +120,11 @@ pub fn transact(
         store.pool.roll_back(connection);
         return written.map(drop);
     }
+    commit(store, connection, &outcomes[identity].value(0).unwrap_or_default())
+}
+
+/// Commits the transaction with this id, and finds out what became of it if the server does not say.
+pub fn commit(store: &Postgres, mut connection: Connection, xid: &str) -> Result<(), StoreError> {
     let Err(cause) = connection.commit() else {
         store.pool.put_back(connection);
         return Ok(());
@@ -127,7 +132,7 @@ pub fn transact(
     let incarnation = std::mem::take(&mut connection.incarnation);
     // Closing it ends the transaction, if the server is still waiting for the `COMMIT`.
     drop(connection);
-    fate::learn(store, &outcomes[identity].value(0).unwrap_or_default(), &incarnation, cause)
+    fate::learn(store, xid, &incarnation, cause)
 }
 
 struct Writing<'a> {

@@ -43,20 +43,20 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn take(&mut self) -> Option<Cow<'a, str>> {
+    pub fn take(&mut self) -> Option<Cow<'a, str>> {
         self.next += 1;
         self.columns.get(self.next - 1)
     }
 
-    fn text(&mut self) -> Option<String> {
+    pub fn text(&mut self) -> Option<String> {
         self.take().map(Cow::into_owned)
     }
 
-    fn parsed<T: std::str::FromStr>(&mut self) -> Option<T> {
+    pub fn parsed<T: std::str::FromStr>(&mut self) -> Option<T> {
         self.take()?.parse().ok()
     }
 
-    fn nullable<T: std::str::FromStr>(&mut self) -> Option<Option<T>> {
+    pub fn nullable<T: std::str::FromStr>(&mut self) -> Option<Option<T>> {
         self.take().map(|text| text.parse()).transpose().ok()
     }
 

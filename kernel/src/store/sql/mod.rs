@@ -7,6 +7,7 @@ mod indexes;
 pub mod migration;
 pub mod queries;
 pub mod schema;
+pub mod session;
 
 use std::borrow::Cow;
 

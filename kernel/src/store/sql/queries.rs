@@ -11,6 +11,7 @@ use super::{Cell, Columns, Dialect};
 use crate::store::{Filter, Row, Snapshot, Span, StoreError, Table, Wanted};
 
 pub const HEAD: &str = "SELECT seq, hash FROM @receipt_chain WHERE id = 1";
+pub const CHECKPOINT: &str = "SELECT seq, hash FROM @prune_checkpoint";
 pub const MOVE_HEAD: &str = "UPDATE @receipt_chain SET seq = ?1, hash = ?2 WHERE id = 1";
 pub const RELEASE: &str =
     "UPDATE @budget_ledger SET released_at = ?3 WHERE effect_key = ?1 AND attempt = ?2";
@@ -269,7 +270,7 @@ pub fn scans(table: Table, filter: &Filter) -> Vec<Scan<'_>> {
         Table::Ledger => vec![scan(LEDGER, all, "id", |row| read(row).map(Row::Ledger))],
         Table::Events => vec![scan(EVENTS, all, "event_id", |row| read(row).map(Row::Event))],
         Table::Receipts => vec![
-            single("SELECT seq, hash FROM @prune_checkpoint", |row| read(row).map(Row::Checkpoint)),
+            single(CHECKPOINT, |row| read(row).map(Row::Checkpoint)),
             single(HEAD, |row| read(row).map(Row::Head)),
             scan(RECEIPTS, "seq IS NULL", "ts, 1", |row| read(row).map(Row::Receipt)),
             scan(RECEIPTS, "seq IS NOT NULL", "seq", |row| read(row).map(Row::Receipt)),

@@ -179,7 +179,7 @@ pub const LEDGER: Layout = Layout {
 const BUDGET_ANCHORS: Layout =
     Layout { name: "budget_anchor", columns: &[("grant_id", Key, PRIMARY, 7)] };
 
-const ANCHORS: Layout = Layout {
+pub const ANCHORS: Layout = Layout {
     name: "anchors",
     columns: &[
         ("token", Key, PRIMARY, 8),
@@ -190,7 +190,7 @@ const ANCHORS: Layout = Layout {
     ],
 };
 
-const CHECKPOINT: Layout = Layout {
+pub const CHECKPOINT: Layout = Layout {
     name: "prune_checkpoint",
     columns: &[
         ("id", Int, SINGLE, 8),
@@ -201,7 +201,7 @@ const CHECKPOINT: Layout = Layout {
     ],
 };
 
-const HOLDS: Layout = Layout {
+pub const HOLDS: Layout = Layout {
     name: "holds",
     columns: &[
         ("hold_id", Key, PRIMARY, 8),

@@ -2,6 +2,7 @@
 
 mod format;
 mod reader;
+mod session;
 mod statement;
 pub mod untouched;
 mod writer;
@@ -15,12 +16,13 @@ use rusqlite::{Connection, params_from_iter};
 
 use super::sql::codec::{Record, read};
 use super::sql::queries::{self, Arguments};
+use super::sql::session::Database;
 use super::sql::{Cell, Dialect, migration};
 use super::{
     Access, Changes, Filter, Head, Options, Row, Rules, Snapshot, Store, StoreError, Table, Wanted,
 };
 use reader::Reader;
-use statement::{local, run};
+use statement::{commit, local, run};
 use writer::Writer;
 
 pub enum Sqlite {
@@ -58,11 +60,7 @@ impl Store for Sqlite {
                 return Ok(());
             }
             write(db, changes, rules)?;
-            // After an I/O error the log may hold the commit or not.
-            db.prepare_cached("COMMIT")?
-                .execute([])
-                .map(drop)
-                .map_err(|error| StoreError::UnknownCommit(error.to_string()))
+            commit(db)
         })
     }
 
@@ -89,6 +87,10 @@ impl Store for Sqlite {
             }
             Ok(())
         })
+    }
+
+    fn database(&self) -> Option<&dyn Database> {
+        Some(self)
     }
 }
 

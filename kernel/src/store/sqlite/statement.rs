@@ -35,6 +35,12 @@ pub fn run(db: &Connection, sql: &str, arguments: &[Cell<'_>]) -> Result<(), Sto
     Ok(())
 }
 
+pub fn commit(db: &Connection) -> Result<(), StoreError> {
+    // After an I/O error the log may hold the commit or not.
+    let committed = db.prepare_cached("COMMIT")?.execute([]);
+    committed.map(drop).map_err(|error| StoreError::UnknownCommit(error.to_string()))
+}
+
 /// A SQLite file has no schema to name.
 pub fn local(sql: &str) -> String {
     sql.replace('@', "")

@@ -6,7 +6,8 @@
 use ctrlrun_harness::internal::Shared;
 use ctrlrun_kernel::{Decision, Grant};
 use ctrlrun_model::internal::protocol::Capability as Can;
-use ctrlrun_reports::GuaranteeId::{self, *};
+use ctrlrun_reports::Catalogue;
+use ctrlrun_reports::CatalogueId::{self, *};
 
 use crate::dice::Dice;
 use crate::solver::Case;
@@ -48,11 +49,16 @@ pub enum Feature {
     Quorums,
     Budgets,
     Chain,
+    /// Delegations that are hops, and calls that present them.
+    Hops,
+    Anchoring,
+    Pruning,
+    Holding,
 }
 
 /// Each feature, what a subject needs for it, and the percentage of histories that have it when
 /// their aim does not ask for it.
-const FEATURES: [(Feature, &[Can], usize); 27] = [
+const FEATURES: [(Feature, &[Can], usize); 31] = [
     (Declines, &[], 55),
     (Doubts, &[], 45),
     (Transport, &[Can::Transport], 10),
@@ -80,12 +86,16 @@ const FEATURES: [(Feature, &[Can], usize); 27] = [
     (Quorums, &[Can::Policy, Can::Approvers], 15),
     (Budgets, &[Can::Policy, Can::Budgets], 20),
     (Chain, &[Can::Chain], 5),
+    (Hops, &[Can::Authority, Can::Hops], 25),
+    (Anchoring, &[Can::Anchors], 10),
+    (Pruning, &[Can::Prunes], 15),
+    (Holding, &[Can::Holds], 8),
 ];
 
 const FAVOURED_PERCENT: usize = 70;
 
 pub struct Aim {
-    pub guarantee: GuaranteeId,
+    pub guarantee: CatalogueId,
     needs: &'static [Can],
     /// Whether a case, under this grant, can be the main one of such a history.
     pub fits: fn(&Case, Option<&Grant>) -> bool,
@@ -94,7 +104,7 @@ pub struct Aim {
 }
 
 const fn aim(
-    guarantee: GuaranteeId,
+    guarantee: CatalogueId,
     needs: &'static [Can],
     fits: fn(&Case, Option<&Grant>) -> bool,
     always: &'static [Feature],
@@ -115,10 +125,14 @@ fn keyed(case: &Case, _: Option<&Grant>) -> bool {
     case.effect_key.is_some()
 }
 
+fn delegable(_: &Case, grant: Option<&Grant>) -> bool {
+    grant.is_some_and(|it| it.delegable)
+}
+
 const APPROVERS: &[Can] = &[Can::Approvals, Can::Approvers];
 const ATTEMPTS: &[Feature] = &[Declines, Doubts, Resolutions, Reconciling, Holds, Clock, Lapses];
 
-pub const AIMS: [Aim; 21] = [
+pub const AIMS: [Aim; 27] = [
     aim(G1, &[Can::Approvals], gated, &[Answers], &[Variants, Holds]),
     aim(G2, &[Can::Approvals], gated, &[Answers], &[Declines, OwnNames, Clock]),
     aim(G3, &[], keyed, &[], &[Variants, Resolutions, Lapses]),
@@ -133,13 +147,7 @@ pub const AIMS: [Aim; 21] = [
         &[Clock, Expiry],
         &[Delegations, Answers],
     ),
-    aim(
-        G9,
-        &[Can::Authority],
-        |_, grant| grant.is_some_and(|it| it.delegable),
-        &[Delegations],
-        &[Variants],
-    ),
+    aim(G9, &[Can::Authority], delegable, &[Delegations], &[Variants]),
     aim(G10, &[], any, &[Doubts], &[Declines, Suspensions, Resolutions, Holds]),
     aim(G11, &[Can::Chain], any, &[Chain], &[Intruders]),
     aim(G12, &[Can::Transport], any, &[Transport], &[Suspensions, Resolutions, Holds]),
@@ -170,6 +178,12 @@ pub const AIMS: [Aim; 21] = [
         &[Tasks],
         &[Delegations, Holds],
     ),
+    aim(G25, &[Can::Hops], delegable, &[Delegations, Hops], &[Variants, Budgets, Tasks]),
+    aim(G26, &[Can::Hops], delegable, &[Delegations, Hops], &[Declines, Doubts, Suspensions]),
+    aim(G28, &[Can::Anchors], any, &[Anchoring], &[Intruders]),
+    aim(G29, &[Can::Prunes], any, &[Pruning], &[Budgets, Declines, Doubts, Resolutions, Clock]),
+    aim(G30, &[Can::Prunes, Can::Holds], any, &[Pruning, Holding], &[Clock]),
+    aim(G32, &[Can::Prunes, Can::Anchors], any, &[Pruning, Anchoring], &[Clock]),
 ];
 
 #[derive(Clone, Copy, Default)]
@@ -177,9 +191,11 @@ pub struct Features(u32);
 
 impl Features {
     /// Those that this subject has what it takes for.
-    pub fn of(subject: &Shared, can_race: bool) -> Self {
+    pub fn of(subject: &Shared, can_race: bool, catalogue: Catalogue) -> Self {
         let has = |(feature, needs, _): &&(Feature, &[Can], usize)| match feature {
             Races => can_race,
+            Hops if !catalogue.has(G25) => false,
+            Anchoring | Pruning | Holding if !catalogue.has(G32) => false,
             Clock | Lapses if subject.can(Can::RealClock) => false,
             _ => needs.iter().all(|it| subject.can(*it)),
         };
@@ -218,7 +234,13 @@ impl Aim {
             _ if self.favoured.contains(&feature) => FAVOURED_PERCENT,
             _ => usual,
         };
-        let drawn = FEATURES.iter().filter(|(it, _, usual)| dice.chance(percent(*it, *usual)));
+        // No dice are thrown for those of a later catalogue, so a seed's histories do not depend on it.
+        let is_later =
+            |it| matches!(it, Hops | Anchoring | Pruning | Holding) && !available.has(it);
+        let drawn = FEATURES
+            .iter()
+            .filter(|it| !is_later(it.0))
+            .filter(|(it, _, usual)| dice.chance(percent(*it, *usual)));
         drawn.map(|it| it.0).filter(|it| available.has(*it)).collect()
     }
 }

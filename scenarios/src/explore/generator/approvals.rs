@@ -201,7 +201,8 @@ impl Draft<'_> {
     /// A call waits for its approval, while answers and other calls come.
     pub fn wait(&mut self) -> Option<()> {
         let call = self.proposal();
-        let call = CallOperation { own: None, ..self.with_a_course(call) };
+        // A gate that forgets a hop while it waits goes astray in ways that no rule could name.
+        let call = CallOperation { own: None, hop: None, ..self.with_a_course(call) };
         let (step, label) = (self.asking(call)?, self.label("waiter"));
         let request = self.requests.len() - 1;
         self.send(ScriptStep { hold: Some((label.clone(), Place::Hook(Hook::Wait))), ..step });

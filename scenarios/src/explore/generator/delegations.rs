@@ -11,7 +11,7 @@ use super::draft::Draft;
 use crate::names::{STRANGER, is_literal};
 use crate::script::{CallOperation, Operation, Parent, ScriptStep};
 use crate::solved_policy::remove;
-use crate::trial::{Delegation, YEAR, who};
+use crate::trial::{Delegation, Handover, YEAR, who};
 
 const DELEGATES: usize = 4;
 /// Shorter than a lease, between that and an approval's life, and longer than both.
@@ -32,7 +32,14 @@ impl Draft<'_> {
     pub fn hand_to_delegate(&mut self, call: &mut CallOperation) {
         let chosen = self.dice.pick(&self.forecast.delegations).filter(|_| self.dice.chance(70));
         if let Some((delegation, caller)) = chosen.zip(call.by.as_ref()) {
-            call.by = Some(delegate(delegation, caller));
+            let (delegate, own) = (delegate(delegation, caller), delegation.id.clone());
+            let owner = call.by.replace(delegate);
+            if self.uses(Hops, 75) {
+                // Now and then it is another's hop, or the caller has a root grant to fall back on.
+                let other = self.dice.pick(&self.forecast.delegations).map(|it| it.id.clone());
+                call.hop = other.filter(|_| self.dice.chance(20)).or(Some(own));
+                call.by = owner.filter(|_| self.dice.chance(10)).or(call.by.take());
+            }
         }
     }
 
@@ -60,7 +67,8 @@ impl Draft<'_> {
         }
         Grant::from_json(&grant).ok()?;
         let save = Some(self.label("delegation"));
-        Some(ScriptStep { save, ..Operation::Delegate { parent, grant, by }.into() })
+        let how = if self.uses(Hops, 70) { Handover::Hop } else { Handover::Delegation };
+        Some(ScriptStep { save, ..Operation::Delegate { how, parent, grant, by }.into() })
     }
 
     fn narrow(&mut self, grant: &mut Value) {
@@ -120,6 +128,7 @@ impl Draft<'_> {
             let place = self.fresh_place();
             let mut call = self.plain_call(place);
             call.by = call.by.map(|caller| delegate(&self.forecast.delegations[at], &caller));
+            call.hop = self.uses(Hops, 70).then(|| self.forecast.delegations[at].id.clone());
             self.cleared(call).map(|call| self.send(call.into()));
         }
     }

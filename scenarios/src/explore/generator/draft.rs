@@ -115,7 +115,7 @@ impl<'a> Draft<'a> {
             .keys
             .values()
             .any(|it| it.is_leased() && !self.forecast.is_in_doubt(it));
-        let moves: [(usize, Move<()>); 12] = [
+        let moves: [(usize, Move<()>); 13] = [
             (30, |it| it.request().map(|step| _ = it.send(step))),
             (features.weight(Holds, if held < MOST_HELD { 8 } else { 0 }), Self::hold),
             (features.weight(Lapses, if held < MOST_HELD { 7 } else { 0 }), Self::lapse),
@@ -128,6 +128,7 @@ impl<'a> Draft<'a> {
             (features.weight(Chain, 1), Self::edit_receipt),
             (features.weight(Restarts, 3), Self::restart),
             (features.weight(Kills, 1 + 5 * held), Self::kill),
+            (self.upkeep_weight(), Self::upkeep),
         ];
         self.dice.weighted(moves)?(self)
     }
@@ -293,9 +294,13 @@ impl<'a> Draft<'a> {
         Some(Operation::Resolve { key: name.clone(), to, attempt }.into())
     }
 
+    pub fn calls_so_far(&self) -> usize {
+        self.steps.iter().filter(|it| it.operation.remote().is_some()).count()
+    }
+
     /// A check before the edit gives a gate the chance to remember that all was well.
     fn edit_receipt(&mut self) -> Option<()> {
-        let calls = self.steps.iter().filter(|it| it.operation.remote().is_some()).count();
+        let calls = self.calls_so_far();
         if !self.subject.can(Capability::StoreFormat) || calls < 4 {
             return None;
         }
@@ -329,5 +334,6 @@ impl<'a> Draft<'a> {
         if self.features.has(Chain) {
             self.send(Operation::CheckChain.into());
         }
+        self.check_upkeep();
     }
 }

@@ -6,7 +6,7 @@
 use ctrlrun_harness::internal::Span;
 use ctrlrun_harness::internal::{LEASE, Settings, Shared};
 use ctrlrun_kernel::{Grant, Policy};
-use ctrlrun_model::internal::protocol::{Hook, Op};
+use ctrlrun_model::internal::protocol::Hook;
 use ctrlrun_model::internal::{
     Act, Asked, Ending, Key, Operation, Phase, Setup, Shown, State, Step, StepId, Terms, Worker,
 };
@@ -144,11 +144,11 @@ impl<'a> Forecast<'a> {
             return self.act(asked, Act::Admit { request: step.save.as_deref() }) == Shown::Runs;
         }
         let shown = self.act(asked, Act::Serve { before: StepId(self.asked + 1) });
-        if let (Op::Delegate { parent, grant, .. }, Shown::Succeeds) = (&asked.step.op, shown) {
+        if let (Some((parent, grant, _)), Shown::Succeeds) = (asked.step.op.delegation(), shown) {
             let made = step.save.clone().zip(Grant::from_json(grant).ok());
             self.delegations.extend(made.map(|(id, grant)| Delegation {
                 id,
-                parent: parent.clone(),
+                parent: parent.into(),
                 grant,
             }));
         }

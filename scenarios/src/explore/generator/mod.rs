@@ -11,6 +11,7 @@ mod novelty;
 mod races;
 mod repertoire;
 mod stories;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use ctrlrun_harness::internal::Shared;
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::Worker;
 use ctrlrun_model::internal::protocol::Capability;
-use ctrlrun_reports::GuaranteeId;
+use ctrlrun_reports::{Catalogue, CatalogueId};
 use jiff::Timestamp;
 
 use super::policies::Policies;
@@ -64,8 +65,8 @@ impl<'a> Generator<'a> {
     pub fn new(
         policies: &'a Policies,
         subject: &'a Shared,
-        can_race: bool,
-        is_wanted: impl Fn(GuaranteeId) -> bool,
+        (can_race, catalogue): (bool, Catalogue),
+        is_wanted: impl Fn(CatalogueId) -> bool,
         seed: u64,
     ) -> Self {
         let repertoire = Repertoire::new(&policies.own, subject);
@@ -80,14 +81,14 @@ impl<'a> Generator<'a> {
             subject,
             aims: aims.map(fitting).filter(|(_, cases)| !cases.is_empty()).collect(),
             repertoire,
-            available: Features::of(subject, can_race),
+            available: Features::of(subject, can_race, catalogue),
             dice: Dice::new(seed),
             novelty: Novelty::default(),
             batches: 0,
         }
     }
 
-    pub fn guarantees(&self) -> Vec<GuaranteeId> {
+    pub fn guarantees(&self) -> Vec<CatalogueId> {
         self.aims.iter().map(|(aim, _)| aim.guarantee).collect()
     }
 
@@ -132,7 +133,7 @@ impl<'a> Generator<'a> {
         }
         let is_plain =
             case.roles.is_empty() && case.approvals_required == 1 && overrides.actions.is_empty();
-        let may_trust = is_plain && aim.guarantee != GuaranteeId::G18;
+        let may_trust = is_plain && aim.guarantee != CatalogueId::G18;
         let verifies_approvers =
             subject.can(Capability::Approvers) && !(may_trust && dice.chance(30));
         let now = (!subject.can(Capability::RealClock)).then_some(case.now);

@@ -7,7 +7,7 @@ mod failures;
 mod races;
 
 use ctrlrun_harness::internal::gate::{Gate, Placeholder, StoreKind};
-use ctrlrun_reports::GuaranteeId::{self, G1, G2, G3, G4, G5, G22};
+use ctrlrun_reports::CatalogueId::{self, G1, G2, G3, G4, G5, G22};
 
 use super::trial::Trial;
 use super::verdict::Checks;
@@ -18,7 +18,7 @@ pub struct Attack {
     /// Such as `G4/race`.
     pub id: &'static str,
     /// The guarantee that it tries a clause of.
-    pub guarantee: GuaranteeId,
+    pub guarantee: CatalogueId,
     /// What it shows when it passes.
     pub claim: &'static str,
     pub(super) usual_fix: &'static str,

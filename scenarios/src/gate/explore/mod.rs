@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ctrlrun_model::internal::{History, Judgement, Rule, Violation, Worker, judge};
-use ctrlrun_reports::{Exploration, GuaranteeId, ScenarioResult, Status};
+use ctrlrun_reports::{CatalogueId, Exploration, ScenarioResult, Status};
 
 pub use script::GateScript;
 
@@ -17,7 +17,6 @@ use super::trial::{Flow, Trial};
 use super::verdict::{fail, violations};
 use crate::explore::{Explored, MOST_SAVED, rows};
 use crate::not_passed::{Checked, NotPassed};
-use crate::options::spells_out;
 use crate::{Progress, RunError};
 use generator::Repertoire;
 use script::Step;
@@ -53,7 +52,7 @@ pub fn explore(
     progress: &dyn Fn(Progress),
 ) -> Result<Explored, RunError> {
     let Some(histories) = options.explore else {
-        let named = RULES.iter().filter(|rule| spells_out(&options.only, rule.id()));
+        let named = RULES.iter().filter(|rule| options.only.spells_out(rule.id()));
         let why = || Some("it is played only with --explore".into());
         let rows =
             named.map(|rule| (rule.guarantee(), rows::row(*rule, Status::NotApplicable, why())));
@@ -79,7 +78,7 @@ pub fn explore(
     exploration.steps = tried.iter().map(|it| it.steps.len() as u64).sum();
     (exploration.reached, exploration.never_reached) =
         repertoire.names().into_iter().partition(|it| reached.contains(it));
-    let mut rows: Vec<(GuaranteeId, ScenarioResult)> = Vec::new();
+    let mut rows: Vec<(CatalogueId, ScenarioResult)> = Vec::new();
     for rule in RULES {
         let mut result = rows::row(rule, Status::Pass, None);
         let failed: Vec<_> =
@@ -98,7 +97,7 @@ pub fn explore(
         } else if error.is_some() {
             (result.status, result.reason) = (Status::Error, error.clone());
         } else if !tried.iter().any(|it| exercises(t, &it.recorded, rule)) {
-            if !spells_out(&options.only, rule.id()) {
+            if !options.only.spells_out(rule.id()) {
                 continue;
             }
             (result.status, result.reason) =

@@ -10,11 +10,12 @@ use clap::ArgMatches;
 use ctrlrun_audit::AuditError;
 use ctrlrun_audit::internal::{NoteKinds, Sample, Settings, examine, parse_day, workpaper_paths};
 use ctrlrun_kernel::Digest;
-use ctrlrun_reports::ChainHead;
 use ctrlrun_reports::internal::Days;
+use ctrlrun_reports::{Catalogue, ChainHead};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::civil::Date;
 
+use crate::anchor_provider::{PATIENCE, ProviderSpec};
 use crate::failure::{Failure, Outcome};
 use crate::report::ReportArgs;
 
@@ -36,6 +37,12 @@ pub struct Args {
     /// Fail unless the chain still holds this head, kept from an earlier audit
     #[arg(long, value_name = "SEQ:HASH", value_parser = parse_head)]
     expect_head: Option<ChainHead>,
+    /// Show the store's anchors to their provider: file:PATH or command:CMD
+    #[arg(long, value_name = "PROVIDER")]
+    anchors: Option<ProviderSpec>,
+    /// The guarantees to report on: v5 is G1 to G24, v6 is G1 to G27, and v7 is G1 to G32 [default: v5]
+    #[arg(long, value_name = "VERSION")]
+    catalogue: Option<Catalogue>,
     /// The first day to report on, in UTC. Signs of an edit are reported whatever their date
     #[arg(long, value_name = "DATE", value_parser = parse_day)]
     from: Option<Date>,
@@ -83,11 +90,17 @@ pub fn run(args: Args, given: &ArgMatches) -> Outcome {
         _ => Failure::usage(format!("cannot audit {name}: {error}")),
     };
     let evidence = evidence.map_err(refusal)?;
+    if args.anchors.is_some() && evidence.is_export() {
+        return Err(Failure::usage(
+            "--anchors needs the store: an export has no anchors or checkpoint",
+        ));
+    }
     let (policies, documents) = inputs::policies(&args.policy, &args.authority)?;
 
     let read = (evidence.files().iter().chain(&args.policy).chain(&args.authority))
         .chain(&args.provider.against)
-        .map(PathBuf::as_path);
+        .map(PathBuf::as_path)
+        .chain(args.anchors.as_ref().and_then(ProviderSpec::path));
     let mut papers_at = Vec::new();
     if let Some(folder) = &args.workpapers {
         fs::create_dir_all(folder).map_err(|error| Failure::unwritable(folder, &error))?;
@@ -100,6 +113,8 @@ pub fn run(args: Args, given: &ArgMatches) -> Outcome {
     let settings = Settings {
         policies,
         expected_head: args.expect_head,
+        catalogue: args.catalogue.unwrap_or_default(),
+        anchors: args.anchors.map(|it| it.open(PATIENCE)),
         progress: (!bar.is_hidden()).then(|| Box::new(show_on(bar.clone())) as _),
         days: Days { from: args.from, to: args.to },
         amount_argument: args.amount_argument,
@@ -133,7 +148,11 @@ fn flags(given: &ArgMatches) -> Vec<String> {
             continue;
         };
         for value in given.get_raw(option.get_id().as_str()).into_iter().flatten() {
-            let value = value.to_string_lossy();
+            let value = match value.to_string_lossy() {
+                // So may a provider's command.
+                text if name == "anchors" && text.starts_with("command:") => "command:CMD".into(),
+                text => text,
+            };
             words
                 .extend([format!("--{name}"), shlex::try_quote(&value).unwrap_or_default().into()]);
         }

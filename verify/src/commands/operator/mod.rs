@@ -3,14 +3,17 @@
 //! Their names, flags and exit codes are the Python package's, so a store or policy that cannot be
 //! used is exit 1 here.
 
+mod anchor;
 mod answer;
 mod approvals;
 mod chain;
 mod delegate;
 mod effects;
+mod hold;
 mod init;
 mod inspect;
 pub mod propose;
+mod prune;
 mod receipts;
 mod resolve;
 mod revoke;
@@ -50,6 +53,13 @@ pub enum Command {
     Delegate(delegate::Args),
     /// Revoke delegations, and all beneath them
     Revoke(revoke::Args),
+    /// Record the chain's head with a provider outside the store, or check the store against it
+    Anchor(anchor::Args),
+    /// Delete the oldest receipts, and leave an anchored checkpoint
+    Prune(prune::Args),
+    /// Keep receipts from being pruned
+    #[command(subcommand)]
+    Hold(hold::Command),
 }
 
 pub fn run(command: Command) -> Outcome {
@@ -64,6 +74,9 @@ pub fn run(command: Command) -> Outcome {
         Command::Inspect(args) => inspect::run(args),
         Command::Delegate(args) => delegate::run(args),
         Command::Revoke(args) => revoke::run(args),
+        Command::Anchor(args) => anchor::run(args),
+        Command::Prune(args) => prune::run(args),
+        Command::Hold(command) => hold::run(command),
     }
 }
 

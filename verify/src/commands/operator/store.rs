@@ -4,6 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ctrlrun_kernel::retention::Retention;
 use ctrlrun_kernel::store::{Access, Options, Store, StoreError};
 use ctrlrun_kernel::{Gate, Operator, Records, SystemClock};
 
@@ -29,6 +30,10 @@ impl StoreArgs {
     /// For a command that changes rows and needs no policy.
     pub fn operator(&self) -> Result<Operator, Failure> {
         Ok(Operator::new(self.open(Access::Existing)?, Arc::new(SystemClock))?)
+    }
+
+    pub fn retention(&self, access: Access) -> Result<Retention, Failure> {
+        Ok(Retention::new(self.open(access)?, Arc::new(SystemClock))?)
     }
 
     /// For a command that acts under the policy.

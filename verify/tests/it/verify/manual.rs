@@ -7,7 +7,7 @@ use std::process::Command;
 
 use ctrlrun_model::internal::protocol::{Request, parse_reply};
 use ctrlrun_model::internal::{Check, Rule};
-use ctrlrun_reports::GuaranteeId;
+use ctrlrun_reports::CatalogueId;
 use ctrlrun_testbed::{fixture, peer_python};
 use serde_json::Value;
 
@@ -20,15 +20,15 @@ fn the_guarantees_page_is_in_step_with_the_catalogue() {
     let path = in_repository("docs/guarantees.md");
     let page = fs::read_to_string(&path).unwrap();
     let mut wanted = format!("{}{GENERATED}", page.split_once(GENERATED).unwrap().0);
-    for id in GuaranteeId::ALL {
+    for &id in CatalogueId::ALL {
         let it = id.guarantee();
         write!(wanted, "\n## {id} {}\n\n{}\n\n- Needs: {}\n", it.title, it.statement, it.needs)
             .unwrap();
         it.limits.iter().for_each(|limit| writeln!(wanted, "- Limit: {limit}").unwrap());
         writeln!(wanted, "- OWASP: {}\n\n| Scenario | Claim |\n|---|---|", it.owasp.join(", "))
             .unwrap();
-        for scenario in ctrlrun_scenarios::catalogue().filter(|scenario| scenario.guarantee == id) {
-            writeln!(wanted, "| `{}` | {} |", scenario.id, scenario.claim).unwrap();
+        for (_, name, claim) in ctrlrun_scenarios::every_scenario().filter(|it| it.0 == id) {
+            writeln!(wanted, "| `{name}` | {claim} |").unwrap();
         }
         for check in Check::ALL.iter().filter(|check| check.guarantee == id) {
             writeln!(wanted, "| `{}` | {} |", check.id, check.claim).unwrap();

@@ -1,0 +1,89 @@
+//! The rows of `anchors`, `holds` and `prune_checkpoint`.
+
+use super::{Anchor, AnchorKind, Checkpoint, Hold};
+use crate::store::StoreError;
+use crate::store::sql::Cell;
+use crate::store::sql::codec::{Decode, Reader, Record};
+use crate::store::sql::schema::{ANCHORS, CHECKPOINT, HOLDS, Layout};
+use crate::store::sql::session::Session;
+
+pub fn anchors(session: &mut dyn Session) -> Result<Vec<Anchor>, StoreError> {
+    session.all(&format!("SELECT {} FROM @anchors ORDER BY seq, kind", ANCHORS.names()), &[])
+}
+
+pub fn holds(session: &mut dyn Session) -> Result<Vec<Hold>, StoreError> {
+    session.all(&format!("SELECT {} FROM @holds ORDER BY from_seq, hold_id", HOLDS.names()), &[])
+}
+
+/// Inserts a row unless its key is taken, and says whether it did.
+pub fn add<T: Record>(session: &mut dyn Session, row: &T) -> Result<bool, StoreError> {
+    insert(session, T::LAYOUT, &row.cells(), "ON CONFLICT DO NOTHING").map(|rows| rows > 0)
+}
+
+pub fn put_checkpoint(session: &mut dyn Session, it: &Checkpoint) -> Result<(), StoreError> {
+    let cells = [1_i64.into(), it.seq.into(), (&it.hash).into(), (&it.schema).into(), it.at.into()];
+    insert(session, CHECKPOINT, &cells, &CHECKPOINT.or_replace()).map(drop)
+}
+
+fn insert(
+    session: &mut dyn Session,
+    table: Layout,
+    cells: &[Cell<'_>],
+    conflict: &str,
+) -> Result<u64, StoreError> {
+    let places: Vec<_> = (1..=cells.len()).map(|place| format!("?{place}")).collect();
+    session.execute(&format!("{} VALUES ({}) {conflict}", table.insert(), places.join(", ")), cells)
+}
+
+impl Record for Anchor {
+    const LAYOUT: Layout = ANCHORS;
+
+    fn cells(&self) -> Vec<Cell<'_>> {
+        let Self { token, seq, hash, kind, at } = self;
+        vec![token.into(), (*seq).into(), hash.into(), kind.as_str().into(), (*at).into()]
+    }
+}
+
+impl Decode for Anchor {
+    fn decode(row: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            token: row.text()?,
+            seq: row.parsed()?,
+            hash: row.text()?,
+            kind: AnchorKind::parse(&row.take()?)?,
+            at: row.parsed()?,
+        })
+    }
+}
+
+impl Record for Hold {
+    const LAYOUT: Layout = HOLDS;
+
+    fn cells(&self) -> Vec<Cell<'_>> {
+        vec![
+            (&self.id).into(),
+            self.from_seq.into(),
+            self.to_seq.into(),
+            (&self.reason).into(),
+            (&self.placed_by).into(),
+            self.placed_at.into(),
+            self.released_at.into(),
+            self.released_by.as_ref().into(),
+        ]
+    }
+}
+
+impl Decode for Hold {
+    fn decode(row: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            id: row.text()?,
+            from_seq: row.parsed()?,
+            to_seq: row.nullable()?,
+            reason: row.text()?,
+            placed_by: row.text()?,
+            placed_at: row.parsed()?,
+            released_at: row.nullable()?,
+            released_by: row.text(),
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Sessions on Postgres. One that writes stops no other writer until it locks the chain.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use super::connection::Connection;
+use super::text::{self, Script};
+use super::{Postgres, transaction};
+use crate::Error;
+use crate::store::StoreError;
+use crate::store::sql::session::{DELETE_RECEIPTS, Database, Intent, Session, Visit, Work};
+use crate::store::sql::{Cell, Columns, queries};
+
+/// How long a host may stall, beyond what it expects to, before the server takes its locks back.
+const STALL: Duration = Duration::from_secs(10);
+
+impl Database for Postgres {
+    fn session(&self, intent: Intent, work: Work<'_>) -> Result<(), Error> {
+        let begin = match intent {
+            Intent::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY".to_owned(),
+            Intent::Write(silence) => {
+                self.check_writable()?;
+                let idle = silence.saturating_add(STALL).as_millis().min(i32::MAX as u128);
+                format!(
+                    "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_current_xact_id(), \
+                     set_config('idle_in_transaction_session_timeout', '{idle}', true), \
+                     set_config('lock_timeout', '30s', true), {}",
+                    text::flush(self.durability)
+                )
+            }
+        };
+        let (mut connection, outcomes) = self.pool.begin(&begin, true)?;
+        connection.wait_at_most(Connection::NO_TIMEOUT);
+        let worked = work(&mut Open { store: self, connection: &mut connection });
+        connection.wait_at_most(Connection::TIMEOUT);
+        if intent == Intent::Read || worked.is_err() {
+            self.pool.roll_back(connection);
+            return worked;
+        }
+        Ok(transaction::commit(self, connection, &outcomes[1].value(0).unwrap_or_default())?)
+    }
+}
+
+struct Open<'a> {
+    store: &'a Postgres,
+    connection: &'a mut Connection,
+}
+
+impl Session for Open<'_> {
+    fn each(&mut self, sql: &str, cells: &[Cell<'_>], visit: Visit<'_>) -> Result<(), StoreError> {
+        let mut visit = |row: &dyn Columns| visit(row).map(ControlFlow::Continue);
+        self.store.stream(self.connection, sql, cells, &mut visit).map(drop)
+    }
+
+    fn execute(&mut self, sql: &str, cells: &[Cell<'_>]) -> Result<u64, StoreError> {
+        let mut script = Script::new(&self.store.prefix);
+        let place = script.add(sql, &text::literals(cells));
+        Ok(self.connection.run(&script.take()?)?[place].affected)
+    }
+
+    fn lock_chain(&mut self) -> Result<(), StoreError> {
+        self.execute(&format!("{} FOR UPDATE", queries::HEAD), &[]).map(drop)
+    }
+
+    /// The Python package lets go of the chain before it inserts a hold.
+    fn lock_holds(&mut self) -> Result<(), StoreError> {
+        self.execute("LOCK @holds IN SHARE MODE", &[]).map(drop)
+    }
+
+    fn delete_receipts(&mut self, through: i64) -> Result<u64, StoreError> {
+        self.execute(DELETE_RECEIPTS, &[through.into()])
+    }
+}
