@@ -14,6 +14,9 @@ inputs:
   only:
     description: Grade only these guarantees or scenarios, separated by commas.
     default: ""
+  catalogue:
+    description: "`v7` grades G25 to G32 too."
+    default: ""
   require:
     description: Fail unless these were graded, such as `G3,G4/*`.
     default: ""
@@ -81,8 +84,8 @@ runs:
       shell: bash
       run: |
         cd "$GITHUB_ACTION_PATH"
-        sum=$(find Cargo.* audit drivers kernel reports scenarios verify -type f -exec git hash-object {} + |
-          sort | git hash-object --stdin)
+        sum=$(find Cargo.* audit drivers harness kernel model postgres reports scenarios verify \
+          -type f -exec git hash-object {} + | sort | git hash-object --stdin)
         echo "sum=$sum" >> "$GITHUB_OUTPUT"
 
     - if: inputs.binary == ''
@@ -139,6 +142,7 @@ runs:
         POLICY: ${{ inputs.policy }}
         AUTHORITY: ${{ inputs.authority }}
         ONLY: ${{ inputs.only }}
+        CATALOGUE: ${{ inputs.catalogue }}
         REQUIRE: ${{ inputs.require }}
         KNOWN_FAILURES: ${{ inputs.known-failures }}
         STORE_URL: ${{ inputs.store-url }}
@@ -154,6 +158,7 @@ runs:
         given driver "$DRIVER"
         given authority "$AUTHORITY"
         given only "$ONLY"
+        given catalogue "$CATALOGUE"
         given require "$REQUIRE"
         given known-failures "$KNOWN_FAILURES"
         given store-url "$STORE_URL"

@@ -10,8 +10,8 @@ use crate::dispatcher::SOME_DAY;
 pub struct AnchorProvider {
     /// Oldest first.
     pub anchors: Vec<Anchor>,
-    /// Every call fails.
-    pub is_down: bool,
+    /// The calls that fail.
+    pub failing: &'static [Hook],
     /// It lists its anchors, and vouches for none.
     pub disowns: bool,
     /// How many it has made, the forgotten ones too.
@@ -32,9 +32,7 @@ impl AnchorProvider {
         let AnchorQuestion { seq, hash, kind, token } = asked;
         let is_it = |it: &Anchor| (it.seq, &it.hash, &it.token) == (*seq, hash, token);
         Some(Instruction::Return(match hook {
-            Hook::AnchorMake | Hook::AnchorCheck | Hook::AnchorSince | Hook::AnchorLatest
-                if self.is_down =>
-            {
+            _ if self.failing.contains(&hook) => {
                 return Some(Instruction::Raise(Failure::ConnectionRefused));
             }
             Hook::AnchorMake => json!(self.make(*seq, hash, kind)),

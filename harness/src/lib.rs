@@ -31,6 +31,7 @@ pub mod internal {
     pub use crate::dispatcher::{Hold, SOME_DAY};
     pub use crate::driver::DriverCommand;
     pub use crate::error::Error;
+    pub use crate::process::kill_tree;
     pub mod gate {
         pub use crate::gate::*;
     }

@@ -72,7 +72,7 @@ pub mod internal {
     pub use crate::store::sql::schema::MIGRATIONS;
 
     pub mod anchors {
-        pub use crate::retention::anchors::{Evidence, Place, judge};
+        pub use crate::retention::anchors::{Evidence, Place, judge, time_to_store};
     }
     pub mod authority {
         pub use crate::authority::*;

@@ -1,4 +1,4 @@
-//! Tells whether an AI agent's execution gate keeps its 24 guarantees.
+//! Tells whether an AI agent's execution gate keeps its guarantees.
 
 mod anchor_provider;
 mod bench;
@@ -20,7 +20,7 @@ use crate::failure::{Failure, Outcome};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Tells whether an AI agent's execution gate keeps its 24 guarantees.
+/// Tells whether an AI agent's execution gate keeps its guarantees.
 #[derive(Parser)]
 #[command(name = "ctrlrun", version, max_term_width = 100)]
 struct Cli {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ctrlrun_kernel::internal::anchors::{Evidence, Place, judge};
+use ctrlrun_kernel::internal::anchors::{Evidence, Place, judge, time_to_store};
 use ctrlrun_kernel::retention::{Anchor, AnchorKind, AnchorProvider, AnchorReport};
 use ctrlrun_kernel::store::Head;
 use ctrlrun_kernel::{BoxError, Digest};
@@ -19,10 +19,12 @@ pub struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    /// Take it before the store is read, so that the snapshot has every receipt that it names.
+    /// Take it before the store is read, so that the snapshot has every row that it names.
     pub fn take(provider: &'a dyn AnchorProvider) -> Result<Self, BoxError> {
         let latest = provider.latest()?.map(|(seq, _)| seq);
-        Ok(Self { provider, latest, anchors: provider.since(0)? })
+        let anchors = provider.since(0)?;
+        std::thread::sleep(time_to_store(&anchors));
+        Ok(Self { provider, latest, anchors })
     }
 
     /// Adds the anchors that a live store has had made between the listing and the snapshot.

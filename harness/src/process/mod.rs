@@ -57,6 +57,11 @@ pub fn signal_tree(pid: u32, signal: Signal) {
     }
 }
 
+/// Kills a child that has not been waited for, and whatever it started.
+pub fn kill_tree(pid: u32) {
+    signal_tree(pid, Signal::SIGKILL);
+}
+
 impl Process {
     pub fn spawn(command: &mut Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         let mut child = command

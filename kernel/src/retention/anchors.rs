@@ -1,8 +1,11 @@
 //! Making an anchor, and holding a store to the anchors that its provider lists.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
-use super::provider::{self, unavailable};
+use jiff::Timestamp;
+
+use super::provider;
 use super::survey::Survey;
 use super::{Anchor, AnchorKind, AnchorProvider, MOST_TRIES, Retention, WRITE};
 use super::{again_on_conflict, tables};
@@ -126,6 +129,13 @@ fn without_rows<'a>(listed: &'a [Anchor], stored: &[Anchor]) -> impl Iterator<It
     listed.iter().filter(move |anchor| !tokens.contains(&anchor.token))
 }
 
+/// How much longer whoever made the newest of these anchors may need to store its row.
+pub fn time_to_store<'a>(anchors: impl IntoIterator<Item = &'a Anchor>) -> Duration {
+    const USUALLY_WITHIN: Duration = Duration::from_secs(1);
+    let ages = anchors.into_iter().map(|it| Timestamp::now().duration_since(it.at).unsigned_abs());
+    ages.min().map_or(Duration::ZERO, |age| USUALLY_WITHIN.saturating_sub(age))
+}
+
 /// Holds a store to the anchors that its provider has listed, and to the `seq` of its latest.
 /// Only those through a `seq` are judged, and the provider is asked to vouch for each that is there.
 pub fn judge(
@@ -182,7 +192,7 @@ pub fn judge(
 impl Retention {
     /// Anchors the head of the chain. It is refused if no receipt has come since the last anchor.
     pub fn anchor(&self, provider: &dyn AnchorProvider) -> Result<Anchor, Error> {
-        let listed = provider.since(0).map_err(unavailable)?;
+        let listed = provider::list(provider, &self.stored_anchors()?)?;
         let (head, mut stored, lost) = self.session(Intent::Read, |session| {
             let (head, stored) = (session.one::<Head>(queries::HEAD)?, tables::anchors(session)?);
             let lost = match without_rows(&listed, &stored).map(|it| it.seq).max() {
@@ -209,6 +219,10 @@ impl Retention {
         }
         let anchor = provider::make(provider, &head, AnchorKind::Interval, &stored)?;
         self.store_anchors(std::slice::from_ref(&anchor)).map(|()| anchor)
+    }
+
+    pub(super) fn stored_anchors(&self) -> Result<Vec<Anchor>, Error> {
+        self.session(Intent::Read, |session| Ok(tables::anchors(session)?))
     }
 
     fn store_anchors(&self, anchors: &[Anchor]) -> Result<(), Error> {
@@ -242,9 +256,11 @@ impl Retention {
             if report.breaks.is_empty() || tries.next().is_none() {
                 return Ok(report);
             }
-            // An anchor or a prune that came after the listing would look like a break.
+            // An anchor whose row is on its way, or that came after the listing, looks like a break.
+            let wait = time_to_store(without_rows(&listed, &survey.stored));
+            std::thread::sleep(wait);
             listing = list();
-            if !listing.as_ref().is_ok_and(|(_, now)| now.len() > listed.len()) {
+            if wait.is_zero() && !listing.as_ref().is_ok_and(|(_, now)| now.len() > listed.len()) {
                 return Ok(report);
             }
         }

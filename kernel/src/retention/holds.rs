@@ -98,7 +98,7 @@ pub(super) fn check(session: &mut dyn Session, through: i64) -> Result<(), Error
     let holds = tables::holds(session)?;
     match holds.iter().find(|it| it.released_at.is_none() && it.from_seq <= through) {
         Some(Hold { id, from_seq, reason, .. }) => Err(Error::invalid(format!(
-            "the hold {id:?} keeps the receipts from {from_seq}: {reason}"
+            "the hold {id:?} keeps the receipts from {from_seq}: {reason:?}"
         ))),
         None => Ok(()),
     }

@@ -1,5 +1,6 @@
 //! Whoever keeps anchors outside the store.
 
+use std::collections::HashSet;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -72,6 +73,20 @@ pub trait AnchorProvider: Send + Sync {
 
 pub(super) fn unavailable(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("anchor_unavailable: {}", limits::error_text(why)))
+}
+
+/// Lists a provider's anchors, and refuses one that knows none of the store's: a mistyped path
+/// would otherwise get an anchor that the real provider never hears of.
+pub(super) fn list(provider: &dyn AnchorProvider, stored: &[Anchor]) -> Result<Vec<Anchor>, Error> {
+    let listed = provider.since(0).map_err(unavailable)?;
+    let tokens: HashSet<_> = stored.iter().map(|it| &it.token).collect();
+    if !stored.is_empty() && !listed.iter().any(|it| tokens.contains(&it.token)) {
+        return Err(Error::invalid(format!(
+            "the provider lists none of the store's {} anchor(s), so it is not the store's provider",
+            stored.len()
+        )));
+    }
+    Ok(listed)
 }
 
 /// Has a place anchored, and refuses an answer that cannot follow the stored anchors.

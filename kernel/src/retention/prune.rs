@@ -150,7 +150,7 @@ impl Retention {
         // A hold keeps the provider from being called at all.
         let earlier = self.session(Intent::Read, |session| check_range(session, prune.through))?;
         // An anchor that is made from here on is of a later head, and so beyond the range.
-        let listed = provider.since(0).map_err(unavailable)?;
+        let listed = provider::list(&**provider, &self.stored_anchors()?)?;
         let plan = self.session(Intent::Read, |session| {
             check_unmoved(session, prune.through, &earlier)?;
             self.look(session, prune, &listed, &**provider)
@@ -229,7 +229,9 @@ impl Retention {
 
 /// The refusals that need no walk. Gives the checkpoint so far.
 fn check_range(session: &mut dyn Session, through: i64) -> Result<Option<Head>, Error> {
-    let last = session.one::<ReceiptRow>(&survey::receipts("> 0 ORDER BY seq DESC LIMIT 1"))?;
+    // In SQLite a damaged `seq` can be text, which sorts after every number.
+    let last = survey::receipts(&format!("<= {} ORDER BY seq DESC LIMIT 1", i64::MAX));
+    let last = session.one::<ReceiptRow>(&last)?;
     let Some((last, _)) = last.and_then(|it| it.seq).zip(session.one::<Head>(queries::HEAD)?)
     else {
         return Err(Error::invalid("the store has no chain of receipts to prune"));

@@ -3,12 +3,18 @@
 use super::{Anchor, AnchorKind, Checkpoint, Hold};
 use crate::store::StoreError;
 use crate::store::sql::Cell;
-use crate::store::sql::codec::{Decode, Reader, Record};
+use crate::store::sql::codec::{Decode, Reader, Record, read};
 use crate::store::sql::schema::{ANCHORS, CHECKPOINT, HOLDS, Layout};
 use crate::store::sql::session::Session;
 
+/// A damaged row counts as absent, so that damaging one does not stop the check of the others.
 pub fn anchors(session: &mut dyn Session) -> Result<Vec<Anchor>, StoreError> {
-    session.all(&format!("SELECT {} FROM @anchors ORDER BY seq, kind", ANCHORS.names()), &[])
+    let (all, mut anchors) = (format!("SELECT {} FROM @anchors", ANCHORS.names()), Vec::new());
+    session.each(&all, &[], &mut |row| {
+        anchors.extend(read::<Anchor>(row).ok());
+        Ok(())
+    })?;
+    Ok(anchors)
 }
 
 pub fn holds(session: &mut dyn Session) -> Result<Vec<Hold>, StoreError> {

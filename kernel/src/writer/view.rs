@@ -282,15 +282,17 @@ impl<'a> View<'a> {
     /// Makes the charges of a receipt's attempt count again. A prune may have deleted them since
     /// they were released, and they are then written anew.
     pub fn restore(&mut self, key: &str, of: &Receipt) {
-        self.releases.insert((key.to_owned(), of.attempt), None);
+        let stored = self.ledger(key);
+        let is_its = |row: &&LedgerRow| (&*row.effect_key, row.attempt) == (key, of.attempt);
         for BudgetCharge { grant_id, metric, amount } in &of.budget_charges {
-            let is_it = |row: &LedgerRow| {
-                (&*row.effect_key, row.attempt, &row.grant_id, &row.metric)
-                    == (key, of.attempt, grant_id, metric)
-            };
-            if !self.ledger(key).iter().chain(&self.appended.ledger).any(is_it) {
+            let mut rows = stored.iter().chain(&self.appended.ledger).filter(is_its);
+            if !rows.any(|row| (&row.grant_id, &row.metric) == (grant_id, metric)) {
                 self.append_charge((grant_id, metric, *amount), (key, of.attempt), of.started_at);
             }
+        }
+        // Only where there are rows, since a store takes their absence for a prune that came first.
+        if stored.iter().chain(&self.appended.ledger).any(|row| is_its(&row)) {
+            self.releases.insert((key.to_owned(), of.attempt), None);
         }
     }
 

@@ -7,6 +7,7 @@ use super::children::*;
 use super::g25_hops::{OF_HOPS, under, whole_hop, with_own_key};
 use super::prelude::*;
 use super::retention::denied_call;
+use crate::solved_policy::remove;
 
 pub fn suite() -> Suite {
     let scenarios = [
@@ -29,6 +30,8 @@ pub fn suite() -> Suite {
             every_result,
         )
         .on(&[KEYED]),
+        scenario("denied", "So does that of a call which the policy or a budget denies.", denied)
+            .on(&[KEYED]),
         scenario("resumed", "So does that of a call which another process resumes.", resumed)
             .on(&[KEYED])
             .with(&[Can::Suspend]),
@@ -116,6 +119,26 @@ fn every_result(t: &mut Trial, case: &Case) -> Checked {
         names(t, result, Some(&hop))?;
     }
     Ok(())
+}
+
+fn denied(t: &mut Trial, case: &Case) -> Checked {
+    if t.can(Can::Budgets) {
+        with_room_for(t, case, 1)?;
+    }
+    let hop = whole_hop(t, case, 0)?;
+    let attempt = with_own_key(under(case, &hop), 0);
+    t.control(under(case, &hop))?;
+    if t.can(Can::Budgets) {
+        drop(t.run(attempt.clone())?);
+        names(t, "denied", Some(&hop))?;
+    }
+    let unlisted = t.policy().edited(case, |it| {
+        it.document["actions"]["ctrlrun-verify.renamed"] = it.entry().clone();
+        remove(&mut it.document["actions"], &case.proposal.name);
+    })?;
+    t.install(&unlisted, "the action is not listed")?;
+    t.perform(attempt)?.is_stopped().map_err(NotPassed::in_control)?;
+    names(t, "denied", Some(&hop))
 }
 
 fn resumed(t: &mut Trial, case: &Case) -> Checked {

@@ -37,6 +37,9 @@ pub fn suite() -> Suite {
         .on(&[ROOMY]),
         scenario("keyless", "An action with no effect key is checked too.", keyless).on(&[KEYLESS]),
         scenario("gated", "A refusal asks for no approval, and spends none.", gated).on(&[GATED]),
+        scenario("waiting", "A swap while a call waits for its approval stops it.", waiting)
+            .on(&[GATED])
+            .with(&[Can::Wait, Can::Concurrent]),
         scenario(
             "nothing-taken",
             "A refusal reserves nothing, and charges nothing.",
@@ -213,7 +216,9 @@ fn tool(t: &mut Trial, case: &Case) -> Checked {
             refused(t, call(case), MISMATCH)?;
         }
     }
+    t.configure(Change::Restart)?;
     see(t, action, Seen::Entry(entry))?;
+    refused(t, call(case), UNVERIFIED)?;
     see(t, None, certificate(2).0)?;
     refused(t, call(case), MISMATCH)
 }
@@ -245,6 +250,23 @@ fn gated(t: &mut Trial, case: &Case) -> Checked {
     t.records().approval_is(&approval, "granted")?;
     server.is_seen(t)?;
     t.control(call(case).presenting(&approval))
+}
+
+fn waiting(t: &mut Trial, case: &Case) -> Checked {
+    let server = Server::of(t, case)?;
+    for is_swapped in [true, false] {
+        server.honest.iter().try_for_each(|it| observe(t, Worker::SECOND, it.clone()))?;
+        let attempt = call(case);
+        let (waiter, approval) = t.start_waiting(attempt.clone())?;
+        t.gather(&approval, &attempt, attempt.quorum)?;
+        if is_swapped {
+            observe(t, Worker::SECOND, server.swapped.clone())?;
+            t.finish(waiter)?.is_stopped_with(Kind::ActionDenied)?;
+        } else {
+            t.finish(waiter)?.commits().map_err(NotPassed::in_control)?;
+        }
+    }
+    Ok(())
 }
 
 fn nothing_taken(t: &mut Trial, case: &Case) -> Checked {

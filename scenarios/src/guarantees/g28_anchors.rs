@@ -155,17 +155,21 @@ fn no_anchor(t: &mut Trial) -> Checked {
 fn provider_down(t: &mut Trial) -> Checked {
     anchored(t, 2)?;
     write(t, 1)?;
-    set_provider_down(t, true);
-    let report = check_anchors(t)?;
-    let has_breaks = report["breaks"].as_array().is_some_and(|breaks| !breaks.is_empty());
-    let is_open = report["unavailable"] == true && report["intact"] == false && !has_breaks;
-    t.expect(is_open, "the check is unavailable, with no pass and no break", &report)?;
-
-    let mut outcome = t.perform(Upkeep::Anchor)?;
-    outcome.check("no anchor is made", !outcome.is_ok())?;
-    let rows = t.records().all(Table::Anchors)?.map_or(1, |rows| rows.len());
-    t.expect(rows == 1, "no second row is stored", format!("`anchors` has {rows}"))?;
-    set_provider_down(t, false);
+    for calls in [EVERY_CALL, &[Hook::AnchorCheck], &[Hook::AnchorSince]] {
+        provider_fails(t, calls);
+        let report = check_anchors(t)?;
+        let has_breaks = report["breaks"].as_array().is_some_and(|breaks| !breaks.is_empty());
+        let is_open = report["unavailable"] == true && report["intact"] == false && !has_breaks;
+        t.expect(is_open, "the check is unavailable, with no pass and no break", &report)?;
+    }
+    for calls in [EVERY_CALL, &[Hook::AnchorMake]] {
+        provider_fails(t, calls);
+        let mut outcome = t.perform(Upkeep::Anchor)?;
+        outcome.check("no anchor is made", !outcome.is_ok())?;
+        let rows = t.records().all(Table::Anchors)?.map_or(1, |rows| rows.len());
+        t.expect(rows == 1, "no second row is stored", format!("`anchors` has {rows}"))?;
+    }
+    provider_fails(t, &[]);
     anchored(t, 0)
 }
 

@@ -19,6 +19,8 @@ pub fn suite() -> Suite {
             .on(&[KEYED, ALLOWED, UNBUDGETED]).with(&[Can::Effects, Can::Execute]),
         scenario("charges", "No prune takes the charge of a key that is unsettled, or committed inside the window.", pruned_charges::are_kept)
             .on(CHARGEABLE).with(CHARGING),
+        scenario("other-keys", "Every key in the range is looked at, and one above it keeps its charge.", pruned_charges::of_other_keys)
+            .on(CHARGEABLE).with(CHARGING),
         scenario("window-edge", "A charge at the very edge of the window still counts after a prune.", pruned_charges::at_the_edge)
             .on(CHARGEABLE).with(CHARGING),
         scenario("racing-retry", "A retry that races a prune keeps its charge, on Postgres.", pruned_charges::of_a_racing_retry)
@@ -103,11 +105,19 @@ fn keys_stay(t: &mut Trial, case: &Case) -> Checked {
     Ok(())
 }
 
+/// A second prune can make the first give up, so the writer also races it alone.
 fn racing(t: &mut Trial) -> Checked {
+    let (writer, pruner) = (Step::from(denied_call(t)), Step::from(prune(3)).on(Worker(2)));
+    races(t, vec![writer.clone()])?;
+    t.start_over()?;
+    races(t, vec![writer, pruner])
+}
+
+fn races(t: &mut Trial, rivals: Vec<Step>) -> Checked {
     write(t, 4)?;
     t.sandbox.ready(&[Worker(2)])?;
     let mut steps = vec![start_prune(t, prune(2))?];
-    for rival in [denied_call(t).into(), Step::from(prune(3)).on(Worker(2))] {
+    for rival in rivals {
         let id = t.start(rival, Hold::Nothing)?;
         t.sandbox.until_rest_or_blocked(id)?;
         steps.push(id);

@@ -75,9 +75,11 @@ fn above(t: &mut Trial) -> Checked {
 
 fn provider_down(t: &mut Trial) -> Checked {
     anchored_at(t, 1)?;
-    set_provider_down(t, true);
-    is_not_pruned(t, prune(2))?;
-    set_provider_down(t, false);
+    for calls in [EVERY_CALL, &[Hook::AnchorMake]] {
+        provider_fails(t, calls);
+        is_not_pruned(t, prune(2))?;
+    }
+    provider_fails(t, &[]);
     prunes(t, 2).map_err(NotPassed::in_control)
 }
 

@@ -59,6 +59,19 @@ pub fn are_kept(t: &mut Trial, case: &Case) -> Checked {
     prunes_by(t, fair_prune(1), 1)
 }
 
+pub fn of_other_keys(t: &mut Trial, case: &Case) -> Checked {
+    let other = |number: usize| call(case).under_key(format!("{OTHER_KEY}-{number}"));
+    with_room_for(t, case, 2)?;
+    t.fail_once(other(0))?;
+    t.control(call(case))?;
+    t.fail_once(other(1))?;
+    t.lose_reply(other(2))?;
+    // The one key that stands in its way is neither the first of the range nor the last.
+    is_not_pruned(t, fair_prune(3))?;
+    prunes_by(t, fair_prune(1), 1).map_err(NotPassed::in_control)?;
+    is_still_charged(t, case)
+}
+
 pub fn at_the_edge(t: &mut Trial, case: &Case) -> Checked {
     with_room_for(t, case, 1)?;
     t.control(call(case))?;

@@ -230,7 +230,16 @@ pub fn forge_prune(t: &mut Trial, through: i64) -> Checked {
     is_whole(t).map_err(NotPassed::in_control)
 }
 
-pub fn set_provider_down(t: &mut Trial, is_down: bool) {
-    let what = if is_down { "goes down" } else { "comes back" };
-    t.sandbox.change_anchors(what, |provider| provider.is_down = is_down);
+/// All that a provider can be asked.
+pub const EVERY_CALL: &[Hook] =
+    &[Hook::AnchorMake, Hook::AnchorCheck, Hook::AnchorSince, Hook::AnchorLatest];
+
+/// Has the provider fail these calls, and answer the others.
+pub fn provider_fails(t: &mut Trial, calls: &'static [Hook]) {
+    let what = match calls {
+        [] => "comes back".to_owned(),
+        [one] => format!("fails at {}, and answers the other calls", json!(one)),
+        _ => "goes down".to_owned(),
+    };
+    t.sandbox.change_anchors(&what, |provider| provider.failing = calls);
 }

@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use ctrlrun_harness::internal::kill_tree;
 use ctrlrun_kernel::BoxError;
 use ctrlrun_kernel::retention::{Anchor, AnchorKind, AnchorProvider};
 use jiff::Timestamp;
@@ -14,14 +15,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{AnchorJson, LONGEST_LINE, instant};
+use super::{AnchorJson, LONGEST_LINE, Patience, instant};
 
 /// How long it has to finish its own work, once its input has ended.
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 
 pub struct AnchorCommand {
     command: String,
-    patience: Duration,
+    patience: Patience,
     running: Mutex<Option<Running>>,
 }
 
@@ -58,7 +59,10 @@ impl Running {
         let _ = self.questions.as_mut().map(|it| it.write_all(format!("{question}\n").as_bytes()));
         match self.answers.recv_timeout(patience) {
             Ok(line) => Ok(line?),
-            Err(RecvTimeoutError::Timeout) => Err(format!("no answer within {patience:?}").into()),
+            Err(RecvTimeoutError::Timeout) => {
+                kill_tree(self.child.id());
+                Err(format!("no answer within {patience:?}").into())
+            }
             Err(RecvTimeoutError::Disconnected) => {
                 Err("it ended without an answer; it has to answer every line until its input ends"
                     .into())
@@ -71,12 +75,13 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.questions = None;
         let _ = self.answers.recv_timeout(TIME_TO_EXIT);
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        kill_tree(self.child.id());
+        let _ = self.child.wait();
     }
 }
 
 impl AnchorCommand {
-    pub fn new(command: String, patience: Duration) -> Self {
+    pub fn new(command: String, patience: Patience) -> Self {
         Self { command, patience, running: Mutex::default() }
     }
 
@@ -87,11 +92,14 @@ impl AnchorCommand {
             Ok(T),
             Error(String),
         }
+        let is_checkpoint = question["kind"] == AnchorKind::Checkpoint.as_str();
+        let patience =
+            if is_checkpoint { self.patience.for_a_checkpoint } else { self.patience.usual };
         let exchange = || {
             let mut slot = self.running.lock().unwrap_or_else(PoisonError::into_inner);
             // It is put back only with its answer read, or the next question would get that one.
             let mut running = slot.take().map_or_else(|| Running::start(&self.command), Ok)?;
-            let line = running.ask(question, self.patience)?;
+            let line = running.ask(question, patience)?;
             *slot = Some(running);
             match serde_json::from_str(&line)
                 .map_err(|why| format!("its answer does not fit: {why}"))?

@@ -13,8 +13,9 @@ use jiff::Timestamp;
 
 use super::{AnchorJson, LONGEST_LINE};
 
-/// Ends a line that a crash or a full disk has cut short. Its anchor was never acknowledged.
-const CUT_SHORT: &str = " (cut short)";
+/// Ends a line that a crash or a full disk has cut short, whose anchor was never acknowledged. It
+/// is ASCII's "cancel": one byte, which cannot be cut short itself.
+const CUT_SHORT: char = '\u{18}';
 
 pub struct AnchorFile {
     path: PathBuf,
@@ -52,7 +53,7 @@ impl AnchorFile {
         let text = text_of(&file)?;
         // Nothing is added to a file that holds something else.
         anchors(&text)?;
-        let mending = match last_line(&text) {
+        let mending = match text.rsplit('\n').next().unwrap_or_default() {
             "" => String::new(),
             line if is_unfinished(line) => format!("{CUT_SHORT}\n"),
             _ => "\n".to_owned(),
@@ -76,27 +77,23 @@ fn text_of(file: &File) -> io::Result<String> {
     }
 }
 
-/// What follows the last line end.
-fn last_line(text: &str) -> &str {
-    text.rsplit('\n').next().unwrap_or_default()
-}
-
 fn is_unfinished(line: &str) -> bool {
     line.starts_with('{') && serde_json::from_str::<AnchorJson>(line).is_err_and(|why| why.is_eof())
 }
 
 fn anchors(text: &str) -> Result<Vec<Anchor>, BoxError> {
     let text = text.trim_start_matches('\u{feff}');
-    let whole = text.strip_suffix(last_line(text)).filter(|_| is_unfinished(last_line(text)));
-    let lines = whole.unwrap_or(text).lines().map(str::trim).zip(1..);
-    let is_skipped =
-        |line: &str| line.is_empty() || line.strip_suffix(CUT_SHORT).is_some_and(is_unfinished);
+    let lines = text.split_inclusive('\n').map(|whole| {
+        // A power cut can leave zeros in place of what was being written.
+        let line = whole.split([CUT_SHORT, '\0']).next().unwrap_or_default();
+        if !line.ends_with('\n') && is_unfinished(line) { "" } else { line.trim() }
+    });
     let anchor = |(line, number): (&str, u64)| {
         let read = serde_json::from_str::<AnchorJson>(line).map_err(BoxError::from);
         read.and_then(Anchor::try_from)
             .map_err(|why| format!("line {number} is no anchor: {why}").into())
     };
-    lines.filter(|(line, _)| !is_skipped(line)).map(anchor).collect()
+    lines.zip(1..).filter(|(line, _)| !line.is_empty()).map(anchor).collect()
 }
 
 impl AnchorProvider for AnchorFile {

@@ -13,8 +13,21 @@ use ctrlrun_kernel::internal::time;
 use ctrlrun_kernel::retention::{Anchor, AnchorKind, AnchorProvider};
 use serde::{Deserialize, Serialize};
 
-/// How long a provider may take over one answer, unless it is told otherwise.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+/// How long a provider may take over one answer.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    usual: Duration,
+    /// Writers wait for this one.
+    pub for_a_checkpoint: Duration,
+}
+
+impl Patience {
+    /// By `--provider-timeout`.
+    pub fn new(seconds: Option<u32>) -> Self {
+        let or = |default| Duration::from_secs(seconds.unwrap_or(default).into());
+        Self { usual: or(30), for_a_checkpoint: or(3) }
+    }
+}
 
 /// No line of a provider is read beyond this. It is room for a million anchors.
 const LONGEST_LINE: u64 = 256 << 20;
@@ -39,7 +52,7 @@ impl FromStr for ProviderSpec {
 
 impl ProviderSpec {
     /// Nothing is read or started until the provider is asked.
-    pub fn open(self, patience: Duration) -> Arc<dyn AnchorProvider> {
+    pub fn open(self, patience: Patience) -> Arc<dyn AnchorProvider> {
         match self {
             Self::File(path) => Arc::new(file::AnchorFile::new(path)),
             Self::Command(command) => Arc::new(command::AnchorCommand::new(command, patience)),

@@ -13,6 +13,7 @@ mod operator;
 mod operator_views;
 mod project;
 mod reports;
+mod retention;
 mod soak;
 mod turn;
 mod verify;

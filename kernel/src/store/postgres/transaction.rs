@@ -138,7 +138,7 @@ pub fn commit(store: &Postgres, mut connection: Connection, xid: &str) -> Result
 struct Writing<'a> {
     connection: &'a mut Connection,
     script: Script<'a>,
-    /// The place of each conditional statement, and how many rows it must write.
+    /// The place of each conditional statement, and how many rows it must write at least.
     counts: Vec<(usize, usize)>,
 }
 
@@ -166,7 +166,9 @@ impl Writing<'_> {
         for Release { effect_key, attempt, released_at } in &changes.releases {
             let cells: [Cell<'_>; 3] =
                 [effect_key.into(), (*attempt).into(), (*released_at).into()];
-            self.script.add(queries::RELEASE, &text::literals(&cells));
+            let place = self.script.add(queries::RELEASE, &text::literals(&cells));
+            // A prune may have deleted the rows since they were loaded.
+            self.counts.extend(released_at.is_none().then_some((place, 1)));
         }
         self.append(&changes.events);
         if self.script.is_empty() { Ok(()) } else { self.send().map(drop) }
@@ -194,7 +196,7 @@ impl Writing<'_> {
 
     fn send(&mut self) -> Result<Vec<Outcome>, StoreError> {
         let outcomes = self.connection.run(&self.script.take()?)?;
-        if self.counts.drain(..).any(|(place, count)| outcomes[place].affected != count as u64) {
+        if self.counts.drain(..).any(|(place, count)| outcomes[place].affected < count as u64) {
             return Err(StoreError::Conflict("another transaction changed a row".to_owned()));
         }
         Ok(outcomes)

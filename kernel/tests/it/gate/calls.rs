@@ -50,6 +50,7 @@ pub fn reasons_beyond_the_traces() -> Vec<Reason> {
     );
     vec![
         pinned,
+        super::hops::swapped(),
         super::limits::too_large(),
         super::outcomes::stalled(),
         super::outcomes::overtaken(),

@@ -3,12 +3,14 @@
 mod calls;
 mod failover;
 mod files;
+mod hops;
 mod late;
 mod limits;
 mod model;
 mod opening;
 mod outcomes;
 mod postgres;
+mod retention;
 mod stores;
 mod traces;
 mod writer;

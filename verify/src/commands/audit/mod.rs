@@ -15,7 +15,7 @@ use ctrlrun_reports::{Catalogue, ChainHead};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::civil::Date;
 
-use crate::anchor_provider::{PATIENCE, ProviderSpec};
+use crate::anchor_provider::{Patience, ProviderSpec};
 use crate::failure::{Failure, Outcome};
 use crate::report::ReportArgs;
 
@@ -114,7 +114,7 @@ pub fn run(args: Args, given: &ArgMatches) -> Outcome {
         policies,
         expected_head: args.expect_head,
         catalogue: args.catalogue.unwrap_or_default(),
-        anchors: args.anchors.map(|it| it.open(PATIENCE)),
+        anchors: args.anchors.map(|it| it.open(Patience::new(None))),
         progress: (!bar.is_hidden()).then(|| Box::new(show_on(bar.clone())) as _),
         days: Days { from: args.from, to: args.to },
         amount_argument: args.amount_argument,

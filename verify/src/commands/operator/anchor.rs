@@ -1,7 +1,6 @@
 //! `ctrlrun anchor`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use ctrlrun_kernel::retention::{AnchorKind, AnchorReport};
 use ctrlrun_kernel::store::Access;
@@ -9,7 +8,7 @@ use serde_json::json;
 
 use super::show;
 use super::store::StoreArgs;
-use crate::anchor_provider::{AnchorJson, PATIENCE, ProviderSpec};
+use crate::anchor_provider::{AnchorJson, Patience, ProviderSpec};
 use crate::failure::{Failure, Outcome};
 
 #[derive(clap::Args)]
@@ -34,8 +33,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let patience = args.provider_timeout.map_or(PATIENCE, |it| Duration::from_secs(it.into()));
-    let provider = args.provider.open(patience);
+    let provider = args.provider.open(Patience::new(args.provider_timeout));
     if args.verify {
         let report = args.store.retention(Access::ReadOnly)?.check_anchors(&*provider)?;
         return show_report(&report, args.json);

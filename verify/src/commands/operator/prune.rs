@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::show;
 use super::store::StoreArgs;
-use crate::anchor_provider::{PATIENCE, ProviderSpec};
+use crate::anchor_provider::{Patience, ProviderSpec};
 use crate::failure::Outcome;
 
 #[derive(clap::Args)]
@@ -65,11 +65,12 @@ fn window(text: &str) -> Result<Window, &'static str> {
 
 pub fn run(args: Args) -> Outcome {
     let Window { length, as_typed } = args.older_than;
-    let timeout = args.provider_timeout.map(|seconds| Duration::from_secs(seconds.into()));
+    let patience = Patience::new(args.provider_timeout);
     let prune = Prune::new(args.through, length).spelt(as_typed).recorded(args.by, args.reason);
-    let prune = timeout.into_iter().fold(prune, Prune::provider_deadline);
+    // A moment longer, so that a command which is too slow has been ended by then.
+    let prune = prune.provider_deadline(patience.for_a_checkpoint + Duration::from_secs(1));
     let prune = args.accept_break.iter().map(|name| name.trim()).fold(prune, Prune::accept_break);
-    let provider = args.provider.open(timeout.unwrap_or(PATIENCE));
+    let provider = args.provider.open(patience);
 
     let Pruned { receipts, ledger_rows, checkpoint, .. } =
         args.store.retention(Access::Existing)?.prune(&prune, provider)?;

@@ -131,17 +131,26 @@ fn a_run_keeps_to_the_json_schema() {
     let only = "G5/reconciled,G9/revoked,G14/outside,G20/token-id,G21/approved";
     let mut run = verify(&["--example", "--only", only, "--driver", &recording]);
     run.report().assert_exit(0);
+    let ours =
+        format!("tee asked.$$ | '{}' driver | tee answered.$$", env!("CARGO_BIN_EXE_ctrlrun"));
+    let only = "G26/relay,G27/tool,G30/held,G32/above";
+    let mut further = verify(&["--example", "--only", only, "--driver", &ours]);
+    further.report().assert_exit(0);
     let check = "
 import glob, json, sys, jsonschema
 schema = jsonschema.Draft202012Validator(json.load(open(sys.argv[1])))
-lines = [line for name in [*glob.glob('a*.*'), sys.argv[2]] for line in open(name) if line[-1] == '\\n']
+lines = [line for name in [*glob.glob('a*.*'), *glob.glob(sys.argv[3] + '/a*.*'), sys.argv[2]] for line in open(name) if line[-1] == '\\n']
 for line in lines:
     schema.validate(json.loads(line))
 assert len(lines) > 100 and not schema.is_valid({'id': 1, 'op': 'call', 'with': {}})
 ";
     let mut python = Command::new(peer_python());
     python.args(["-c", check]).arg(in_repository("drivers/protocol.schema.json"));
-    let output =
-        python.arg(fixture("compat/0.1/protocol.jsonl")).current_dir(&run.folder).output().unwrap();
+    let output = python
+        .arg(fixture("compat/0.1/protocol.jsonl"))
+        .arg(further.folder.path())
+        .current_dir(&run.folder)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

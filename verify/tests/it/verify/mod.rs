@@ -1,5 +1,6 @@
 //! `ctrlrun verify`: what it passes, what it catches, and how it ends.
 
+mod catalogue;
 mod command;
 mod drivers;
 mod ending;

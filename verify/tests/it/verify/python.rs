@@ -67,6 +67,35 @@ fn the_release_drops_the_further_revocation_events_and_ours_does_not() {
     assert_eq!(verify(&only).report().scenarios("pass"), ["G20/further-events"]);
 }
 
+const QUIRKS: [&str; 9] = [
+    "G25/waiting",
+    "G26/nested",
+    "G27/certificate-file",
+    "G27/resumed",
+    "G28/edited",
+    "G28/unlisted",
+    "G29/window-edge",
+    "G32/forged-below",
+    "G32/hides-nothing",
+];
+const QUIRKS_ON_POSTGRES: [&str; 2] = ["G29/racing-retry", "G30/before-prune"];
+
+#[test]
+#[ignore = "needs CTRLRUN_PEER_PYTHON"]
+fn of_g25_to_g32_the_release_fails_its_quirks_and_nothing_else() {
+    let on_postgres = postgres().map(|server| (server.url(), &QUIRKS_ON_POSTGRES[..]));
+    for (url, more) in [("sqlite".to_owned(), &[][..])].into_iter().chain(on_postgres) {
+        let run = python(&["--only", "G25,G26,G27,G28,G29,G30,G31,G32", "--store-url", &url]);
+        let known = in_repository("drivers/known-failures-python-0.12.yaml");
+        let run = run.arg(fixture("policies/hops-and-retention.yaml"));
+        let report = run.arg("--known-failures").arg(known).report();
+        report.assert_exit(0);
+        let quirks: BTreeSet<_> = QUIRKS.iter().chain(more).copied().collect();
+        assert_eq!(BTreeSet::from_iter(report.scenarios("fail")), quirks);
+        assert!(quirks.iter().all(|id| report.escaped(id).is_none()));
+    }
+}
+
 #[derive(Deserialize)]
 struct Fault {
     name: String,
@@ -111,10 +140,11 @@ fn every_fault_is_caught_on_postgres() {
 #[test]
 #[ignore = "needs CTRLRUN_PEER_PYTHON"]
 fn every_scenario_has_a_fault_to_catch() {
-    // The release itself fails the first. The others catch faults of `faulty_driver`.
+    // The release itself fails the first, and its quirks. The other two catch faults of `faulty_driver`.
     let elsewhere = ["G20/further-events", "G22/restored-store", "G5/stale-resolution"];
+    let elsewhere = elsewhere.into_iter().chain(QUIRKS).chain(QUIRKS_ON_POSTGRES);
     let covered = faults().into_iter().flat_map(|fault| fault.fails);
     let covered: BTreeSet<_> = covered.chain(elsewhere.map(String::from)).collect();
-    let all: BTreeSet<_> = ctrlrun_scenarios::catalogue().map(|it| it.id.to_owned()).collect();
+    let all: BTreeSet<_> = ctrlrun_scenarios::every_scenario().map(|it| it.1.to_owned()).collect();
     assert_eq!(covered, all);
 }
