@@ -1,13 +1,12 @@
 //! The ledger rows of the keys that a prune touches: which stop it, which it deletes, which stay.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 
 use crate::Error;
+use crate::store::EffectState;
 use crate::store::sql::codec::{Decode, Reader, read};
+use crate::store::sql::ids::Ids;
 use crate::store::sql::session::Session;
-use crate::store::{EffectState, StoreError};
 
 /// SQLite keeps the order of a `CROSS JOIN`, so it builds no list of the keys.
 const OF_PRUNED_KEYS: &str = "SELECT l.id, l.effect_key, l.consumed_at, l.released_at, e.state \
@@ -77,33 +76,5 @@ impl Charges {
             Ok(())
         })?;
         objection.map_or(Ok(charges), |why| Err(Error::invalid(why)))
-    }
-}
-
-/// A set of ids, at a bit each where they are dense.
-#[derive(Default)]
-pub struct Ids(BTreeMap<i64, u64>);
-
-impl Ids {
-    fn insert(&mut self, id: i64) {
-        *self.0.entry(id >> 6).or_default() |= 1 << (id & 63);
-    }
-
-    /// Deletes those of the rows that meet a condition, and says how many did.
-    pub fn delete(&self, session: &mut dyn Session, condition: &str) -> Result<u64, StoreError> {
-        const AT_ONCE: usize = 5000;
-        let mut ids = self.0.iter().flat_map(|(word, bits)| {
-            (0..64).filter(move |bit| bits >> bit & 1 == 1).map(move |bit| word << 6 | bit)
-        });
-        let mut deleted = 0;
-        loop {
-            let some: Vec<_> = ids.by_ref().take(AT_ONCE).map(|id| id.to_string()).collect();
-            if some.is_empty() {
-                return Ok(deleted);
-            }
-            let among = some.join(",");
-            let sql = format!("DELETE FROM @budget_ledger WHERE id IN ({among}) AND {condition}");
-            deleted += session.execute(&sql, &[])?;
-        }
     }
 }

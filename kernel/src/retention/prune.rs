@@ -267,11 +267,11 @@ fn delete(
 ) -> Result<Pruned, Error> {
     check_unmoved(session, prune.through, &plan.earlier)?;
     let receipts = session.delete_receipts(prune.through)?;
-    let aged = plan.charges.aged.delete(session, "released_at IS NULL")?;
+    let aged = session.delete_charges(&plan.charges.aged, "released_at IS NULL")?;
     session.lock_chain()?;
     session.lock_holds()?;
     check_unmoved(session, prune.through, &plan.earlier)?;
-    let released = plan.charges.released.delete(session, "released_at IS NOT NULL")?;
+    let released = session.delete_charges(&plan.charges.released, "released_at IS NOT NULL")?;
     plan.lost_rows.iter().try_for_each(|anchor| tables::add(session, anchor).map(drop))?;
     tables::put_checkpoint(session, &plan.checkpoint)?;
     if !plan.is_anchored {

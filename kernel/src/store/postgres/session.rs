@@ -8,6 +8,7 @@ use super::text::{self, Script};
 use super::{Postgres, transaction};
 use crate::Error;
 use crate::store::StoreError;
+use crate::store::sql::ids::Ids;
 use crate::store::sql::session::{DELETE_RECEIPTS, Database, Intent, Session, Visit, Work};
 use crate::store::sql::{Cell, Columns, queries};
 
@@ -69,5 +70,19 @@ impl Session for Open<'_> {
 
     fn delete_receipts(&mut self, through: i64) -> Result<u64, StoreError> {
         self.execute(DELETE_RECEIPTS, &[through.into()])
+    }
+
+    fn delete_charges(&mut self, ids: &Ids, condition: &str) -> Result<u64, StoreError> {
+        const AT_ONCE: usize = 5000;
+        let (mut ids, mut deleted) = (ids.runs().flat_map(|(first, last)| first..=last), 0);
+        loop {
+            let some: Vec<_> = ids.by_ref().take(AT_ONCE).map(|id| id.to_string()).collect();
+            if some.is_empty() {
+                return Ok(deleted);
+            }
+            let among = some.join(",");
+            let sql = format!("DELETE FROM @budget_ledger WHERE id IN ({among}) AND {condition}");
+            deleted += self.execute(&sql, &[])?;
+        }
     }
 }

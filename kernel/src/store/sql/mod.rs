@@ -3,6 +3,7 @@
 //! In the text of a statement `@` stands for the schema's prefix and `?1` for a parameter.
 
 pub mod codec;
+pub mod ids;
 mod indexes;
 pub mod migration;
 pub mod queries;

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use super::codec::{Decode, read};
+use super::ids::Ids;
 use super::{Cell, Columns};
 use crate::Error;
 use crate::store::StoreError;
@@ -42,6 +43,9 @@ pub trait Session {
 
     /// Deletes the receipts up to a `seq`, and says how many there were.
     fn delete_receipts(&mut self, through: i64) -> Result<u64, StoreError>;
+
+    /// Deletes those of these ledger rows that meet a condition, and says how many did.
+    fn delete_charges(&mut self, ids: &Ids, condition: &str) -> Result<u64, StoreError>;
 }
 
 pub const DELETE_RECEIPTS: &str = "DELETE FROM @receipts WHERE seq IS NOT NULL AND seq <= ?1";

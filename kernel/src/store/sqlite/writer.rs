@@ -9,6 +9,8 @@ use super::format;
 use super::statement::{cannot_open, run, wait_for_locks};
 use crate::store::{Access, Durability, StoreError};
 
+pub const MEMORY: &str = "PRAGMA cache_size = -8000; PRAGMA temp_store = MEMORY";
+
 pub struct Writer {
     path: PathBuf,
     /// The file that the path named on opening.
@@ -64,8 +66,7 @@ impl Writer {
         let (synchronous, flushes_drive) = (self.durability, self.durability == Durability::Full);
         db.execute_batch(&format!(
             "PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = {flushes_drive}; \
-             PRAGMA checkpoint_fullfsync = true; PRAGMA cache_size = -8000; \
-             PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
+             PRAGMA checkpoint_fullfsync = true; PRAGMA wal_autocheckpoint = 4000; {MEMORY}"
         ))?;
         Ok(db)
     }

@@ -248,23 +248,42 @@ fn so_is_one_that_had_read_its_charge_before_the_prune_committed() {
 fn a_prune_of_nearly_everything_keeps_the_other_rows_as_they_were() {
     let backend = Backend::sqlite();
     let rig = Rig::new(&backend);
-    rig.write(1200);
     let db = rusqlite::Connection::open(rig.url.trim_start_matches("sqlite://")).unwrap();
-    let unchained = "INSERT INTO receipts (receipt_id, action_id, result, json, ts) \
-                     SELECT 'old', action_id, result, json, ts FROM receipts WHERE seq = 1";
-    db.execute(unchained, []).unwrap();
-    let rest = || -> String {
-        let rows = "SELECT group_concat(json_array(receipt_id, action_id, effect_key, result, json, \
-                    ts, seq, prev_hash, hash)) || (SELECT group_concat(sql) FROM sqlite_master) \
-                    FROM (SELECT * FROM receipts WHERE seq IS NULL OR seq > 1150 ORDER BY rowid)";
-        db.query_row(rows, [], |row| row.get(0)).unwrap()
-    };
-    let before = rest();
-    assert_eq!(rig.prune(1150).unwrap().receipts, 1150);
-    assert_eq!(rest(), before);
-    rig.write(1);
-    assert_eq!(rig.places(), Vec::from_iter(1151..=1201));
-    assert_eq!(rig.breaks(), [""; 0]);
+    // Twice, since the first must leave nothing in the way of the next.
+    for through in [2300, 4700] {
+        for number in 0..2400 {
+            let ending = if number % 2 == 0 { Ok(()) } else { Err(NotExecuted::new("no").into()) };
+            drop(rig.gate.call_blocking(spend(1, &format!("{through}/{number}")), |_| ending));
+            rig.clock.advance(PAST_THE_WINDOW);
+        }
+        let strays = format!(
+            "INSERT INTO receipts (receipt_id, json) VALUES ('unchained {through}', '{{}}'); \
+             UPDATE budget_ledger SET effect_key = 'of no receipt ' || id WHERE id % 100 = 7"
+        );
+        db.execute_batch(&strays).unwrap();
+        let rest = |receipts: &str, charges: &str| {
+            let queries = [
+                format!("SELECT * FROM receipts WHERE {receipts} ORDER BY rowid"),
+                format!("SELECT * FROM budget_ledger WHERE {charges} ORDER BY id"),
+                "SELECT * FROM sqlite_master".into(),
+                "SELECT * FROM sqlite_sequence".into(),
+            ];
+            queries.map(|query| {
+                let mut query = db.prepare(&query).unwrap();
+                let rows = query.query_map([], |row| Ok(format!("{row:?}"))).unwrap();
+                Vec::from_iter(rows.map(Result::unwrap))
+            })
+        };
+        let before = rest(
+            &format!("seq IS NULL OR seq > {through}"),
+            &format!("id > {through} OR id % 100 = 7"),
+        );
+        let going = rig.places().iter().filter(|seq| **seq <= through).count() as u64;
+        let pruned = rig.prune(through).unwrap();
+        assert_eq!((pruned.receipts, pruned.ledger_rows), (going, going - going / 100));
+        assert_eq!(rest("true", "true"), before);
+    }
+    assert_eq!((rig.places(), rig.breaks()), (Vec::from_iter(4701..=4800), Vec::new()));
 }
 
 /// Whichever way each race goes, these things hold.
