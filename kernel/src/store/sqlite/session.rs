@@ -7,7 +7,6 @@ use rusqlite::{Connection, params_from_iter};
 
 use super::Sqlite;
 use super::statement::{commit, local, run};
-use super::writer::MEMORY;
 use crate::Error;
 use crate::store::StoreError;
 use crate::store::sql::Cell;
@@ -17,9 +16,6 @@ use crate::store::sql::session::{DELETE_RECEIPTS, Database, Intent, Session, Vis
 /// Fewer rows than this are deleted in a moment, whichever way.
 const MANY_ROWS: i64 = 1000;
 
-/// The rows that are set aside need not fit in memory, and the indexes should.
-const MEMORY_FOR_DELETING: &str = "PRAGMA temp_store = FILE; PRAGMA cache_size = -40000";
-
 impl Database for Sqlite {
     fn session(&self, intent: Intent, work: Work<'_>) -> Result<(), Error> {
         self.with(|db| {
@@ -27,12 +23,13 @@ impl Database for Sqlite {
                 run(db, "BEGIN", &[])?;
                 return Ok(work(&mut Open(db)));
             }
-            db.execute_batch(MEMORY_FOR_DELETING)?;
+            // The rows that are set aside need not fit in memory.
+            db.execute_batch("PRAGMA temp_store = FILE")?;
             let worked = work(&mut Open(db)).and_then(|()| Ok(commit(db)?));
             // A failure to tidy up must not pass for a failure to commit.
             let _ = db.execute_batch(if db.is_autocommit() { "" } else { "ROLLBACK" });
             // The change of `temp_store` also drops the temporary tables.
-            let _ = db.execute_batch(MEMORY);
+            let _ = db.execute_batch("PRAGMA temp_store = MEMORY");
             Ok(worked)
         })?
     }

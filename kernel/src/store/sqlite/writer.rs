@@ -9,8 +9,6 @@ use super::format;
 use super::statement::{cannot_open, run, wait_for_locks};
 use crate::store::{Access, Durability, StoreError};
 
-pub const MEMORY: &str = "PRAGMA cache_size = -8000; PRAGMA temp_store = MEMORY";
-
 pub struct Writer {
     path: PathBuf,
     /// The file that the path named on opening.
@@ -66,7 +64,8 @@ impl Writer {
         let (synchronous, flushes_drive) = (self.durability, self.durability == Durability::Full);
         db.execute_batch(&format!(
             "PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = {flushes_drive}; \
-             PRAGMA checkpoint_fullfsync = true; PRAGMA wal_autocheckpoint = 4000; {MEMORY}"
+             PRAGMA checkpoint_fullfsync = true; PRAGMA cache_size = -8000; \
+             PRAGMA wal_autocheckpoint = 4000; PRAGMA temp_store = MEMORY"
         ))?;
         Ok(db)
     }
