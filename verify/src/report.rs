@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use ctrlrun_reports::internal::write_json;
-use ctrlrun_reports::{Exit, Report, Selection};
+use ctrlrun_reports::{Catalogue, Exit, Report, Selection};
 
 use crate::console;
 use crate::failure::{Failure, Outcome};
@@ -71,6 +71,16 @@ impl ReportArgs {
             taken.push(file);
         }
         Ok(())
+    }
+
+    /// Refuses, before the run, a requirement that its report would have no row for.
+    pub fn check_rows(&self, rows: Catalogue) -> Result<(), Failure> {
+        match self.require.iter().map(|it| it.catalogue(rows)).find(|needed| *needed != rows) {
+            Some(needed) => {
+                Err(Failure::usage(format!("--require: that needs --catalogue {needed}")))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Applies `--require`, writes every format that was asked for, and gives the exit code.

@@ -23,6 +23,7 @@ fn each_check_is_broken_by_a_history_that_breaks_no_other() {
     let sent = story().ends(plain("k"), Does::Redirects(vec![]), "not_executed");
     let other_amount = json!({"arguments": {"amount": 6}});
     let unnamed = |key| call(key, json!({}), json!({"ruling": "approve"}));
+    let under_a_hop = |terms| call("k", json!({"hop": "d"}), terms);
     let stories = [
         (
             "G1/safety/arguments",
@@ -99,6 +100,14 @@ fn each_check_is_broken_by_a_history_that_breaks_no_other() {
             story().loses(delegated("k", &["d"])).later(9 * HOUR).runs(delegated("l", &["d"])),
         ),
         ("G24/safety/on-task", denied("off_task")),
+        (
+            "G25/safety/within-hop",
+            story().runs(under_a_hop(json!({"ruling": {"deny": "outside_hop"}}))),
+        ),
+        (
+            "G25/safety/within-hop",
+            story().revokes("d").runs(under_a_hop(json!({"chains": [[{"id": "d"}]]}))),
+        ),
     ];
     for (place, (check, story)) in stories.iter().enumerate() {
         assert_eq!(broken(&story.history), [*check], "story {place}");

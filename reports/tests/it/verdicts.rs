@@ -101,7 +101,8 @@ fn lists_are_read_as_people_type_them() {
         list("G1").includes("G1/x") && !list("G1").includes("G10/x") && list("G1").is_partial()
     );
     assert_eq!(",".parse::<Selection>(), Err(IdError::Empty));
-    assert_eq!("g28".parse::<Selection>(), Err(IdError::NotGraded(28)));
+    assert!(list("g28").includes("G28/x"));
+    assert_eq!("g28".parse::<GuaranteeId>(), Err(IdError::NotGraded(28)));
     for unknown in ["G0", "G33", "G01", "4", "/x"] {
         assert!(matches!(unknown.parse::<Selection>(), Err(IdError::Unknown(_))), "{unknown}");
     }

@@ -196,6 +196,8 @@ impl Args {
             let known = [&ids[..], &run.checks].concat();
             only.check(&known).map_err(|error| Failure::usage(format!("--only: {error}")))?;
         }
+        let widen = |rows, only: &Selection| only.catalogue(rows);
+        self.report.check_rows(self.only.iter().fold(self.catalogue.unwrap_or_default(), widen))?;
         let inputs = run.inputs.into_iter().chain(&self.script).chain(&self.known_failures);
         self.report.check(&inputs.map(PathBuf::as_path).collect::<Vec<_>>(), &ids)?;
         if let Some(folder) = &self.counterexamples {

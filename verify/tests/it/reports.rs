@@ -46,7 +46,7 @@ fn a_report_that_would_be_lost_or_do_harm_is_refused_before_the_run() {
         ("--markdown ./ctrlrun.yaml", "already an input"),
         ("--junit r.xml --badge r.xml", "already an input or a report"),
         ("--require G3/no-such-thing", "ctrlrun explain G3"),
-        ("--require G28", "not graded yet"),
+        ("--require G28", "needs --catalogue v7"),
     ] {
         // Had the run started, this driver would have been the complaint.
         project.fails(&format!("verify --driver ./absent {flags}"), 2, saying);
@@ -77,8 +77,9 @@ fn explain_lists_the_scenarios_that_verify_runs() {
         !scenarios.is_empty() && scenarios.iter().all(|it| explained.contains(text(&it["id"])))
     );
     assert!(explained.contains("time never does") && explained.contains("ASI08:2026"));
-    assert_eq!(project.ok("explain").lines().count(), 24);
-    project.fails("explain G25", 2, "not graded yet");
+    assert_eq!(project.ok("explain").lines().count(), 32);
+    assert!(project.ok("explain G25").contains("G25/no-fallback"));
+    project.fails("explain G33", 2, "G33");
 }
 
 #[test]

@@ -158,7 +158,7 @@ impl Postgres {
         connection: &mut Connection,
         sql: &str,
         arguments: &[Cell<'_>],
-        visit: &mut dyn FnMut(&dyn Columns) -> Result<ControlFlow<()>, StoreError>,
+        mut visit: impl FnMut(&dyn Columns) -> Result<ControlFlow<()>, StoreError>,
     ) -> Result<ControlFlow<()>, StoreError> {
         const PAGE: usize = 2000;
         let mut script = Script::new(&self.prefix);

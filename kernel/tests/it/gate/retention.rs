@@ -316,7 +316,7 @@ fn a_prune_that_races_eight_writers_and_a_hold_loses_no_held_receipt_and_frees_n
                 let paying = Vec::from_iter(paying);
                 // Every other hold comes while the prune has its lock.
                 let (go, may_go) = mpsc::channel::<()>();
-                rig.interrupt(move || Ok(go.send(()).unwrap_or_default()));
+                rig.interrupt(move || go.send(()).or(Ok(())));
                 let id = &id;
                 let holding = threads.spawn(move || {
                     start.wait();

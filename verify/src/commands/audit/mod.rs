@@ -106,6 +106,7 @@ pub fn run(args: Args, given: &ArgMatches) -> Outcome {
         fs::create_dir_all(folder).map_err(|error| Failure::unwritable(folder, &error))?;
         papers_at = workpaper_paths(folder);
     }
+    args.report.check_rows(args.catalogue.unwrap_or_default())?;
     args.report.check_with(&read.collect::<Vec<&Path>>(), &papers_at, &[])?;
 
     let bar = ProgressBar::no_length();

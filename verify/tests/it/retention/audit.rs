@@ -47,6 +47,7 @@ fn an_honest_store_keeps_what_a_store_can_show_and_has_24_rows_unless_asked() {
     project.ok(&format!(
         "audit .ctrlrun/state.db --policy ctrlrun.yaml {V7} --require G25,G26,G28,G29,G30,G32"
     ));
+    project.fails("audit .ctrlrun/state.db --require G28", 2, "needs --catalogue v7");
     let rows = |words| audit(&project, words)["guarantees"].as_array().unwrap().clone();
     assert_eq!([rows("").len(), rows("--anchors file:anchors.jsonl").len()], [24, 24]);
     // Whoever can write the store can write its anchors, so they alone prove nothing.

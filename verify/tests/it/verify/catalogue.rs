@@ -16,7 +16,7 @@ fn our_kernel_passes_all_eight_on_each_store() {
     let on_sqlite = ("sqlite".to_owned(), vec!["G29/racing-retry", "G30/before-prune"]);
     for (url, of_the_other_store) in [on_sqlite].into_iter().chain(on_postgres) {
         let run = verify(&["p.yaml", "--only", FURTHER, "--store-url", &url]);
-        let report = run.file("p.yaml", &policy()).report();
+        let report = run.file("p.yaml", policy()).report();
         report.assert_exit(0);
         assert_eq!(report.guarantees("pass").join(","), FURTHER);
         assert_eq!(report.scenarios("not_applicable"), of_the_other_store);
@@ -34,7 +34,7 @@ fn the_example_has_all_32_graded_on_postgres() {
 
 #[test]
 fn a_report_keeps_24_rows_unless_asked_and_says_what_it_left_out() {
-    let run = |more| verify(&["p.yaml", "--only", "G7"]).args(more).file("p.yaml", &policy());
+    let run = |more| verify(&["p.yaml", "--only", "G7"]).args(more).file("p.yaml", policy());
     let rows = |more| run(more).report().json["guarantees"].as_array().unwrap().len();
     assert_eq!([&[][..], &["--catalogue=v6"], &["--catalogue=v7"]].map(rows), [24, 27, 32]);
     let hints = |more| {
@@ -42,7 +42,6 @@ fn a_report_keeps_24_rows_unless_asked_and_says_what_it_left_out() {
         printed.lines().filter(|line| line.contains("--catalogue v7")).count()
     };
     assert_eq!([&[][..], &["--catalogue=v7"]].map(hints), [1, 0]);
-    assert_eq!(run(&["--require", "G28"]).report().code, 1);
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn what_cannot_be_graded_is_exit_2_with_the_cause() {
         (verify(&[]), "--example"),
         (verify(&[]).file("ctrlrun.yaml", KEYED.replace("effect", "efect")), "ctrlrun.yaml:4:5"),
         (verify(&[]).file("ctrlrun.yaml", observing), "observe mode"),
-        (verify(&["--example", "--only", "G28"]), "not graded"),
+        (verify(&["--example", "--only", "G33"]), "G33"),
         (verify(&["--example", "--only", "G2/no-such"]), "G2/no-such"),
         (verify(&["--example", "--only", "G13"]), "no guarantee was applicable"),
         (verify(&["--example", "--store-url", "sqlite:///mine.db"]), "never opens yours"),

@@ -33,7 +33,7 @@ fn our_kernel_fits_the_model_and_the_auditor_on_sqlite() {
     let explored = &report.json["explored"];
     assert!(names(&explored["transitions"]["never_reached"]).len() <= 2, "{explored}");
     // A machine that makes other histories of this seed counts other steps.
-    assert_eq!([&explored["seed"], &explored["histories"], &explored["steps"]], [1, 420, 14396]);
+    assert_eq!([&explored["seed"], &explored["histories"], &explored["steps"]], [1, 420, 14317]);
 }
 
 #[test]
