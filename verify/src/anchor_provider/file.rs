@@ -82,7 +82,7 @@ fn is_unfinished(line: &str) -> bool {
 }
 
 fn anchors(text: &str) -> Result<Vec<Anchor>, BoxError> {
-    let text = text.trim_start_matches('\u{feff}');
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let lines = text.split_inclusive('\n').map(|whole| {
         // A power cut can leave zeros in place of what was being written.
         let line = whole.split([CUT_SHORT, '\0']).next().unwrap_or_default();

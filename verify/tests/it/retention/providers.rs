@@ -15,8 +15,9 @@ fn anchored_twice() -> (Project, String) {
 
 #[test]
 fn a_file_that_an_editor_or_a_crash_has_touched_is_read_and_only_appended_to() {
-    let touches: [fn(&str) -> String; 5] = [
+    let touches: [fn(&str) -> String; 6] = [
         |text| format!("\u{feff}\r\n{}", text.replace('\n', " \r\n\r\n")),
+        |text| text.replace('\n', "\r"),
         |text| text.trim_end().to_owned(),
         |text| format!("{text}{}", &text[..40]),
         |text| format!("{text}{}\0\0\0", &text[..40]),
