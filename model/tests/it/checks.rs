@@ -106,7 +106,9 @@ fn each_check_is_broken_by_a_history_that_breaks_no_other() {
         ),
         (
             "G25/safety/within-hop",
-            story().revokes("d").runs(under_a_hop(json!({"chains": [[{"id": "d"}]]}))),
+            story()
+                .revokes("d")
+                .runs(under_a_hop(json!({"chains": [[{"id": "d"}, {"id": "root"}]]}))),
         ),
     ];
     for (place, (check, story)) in stories.iter().enumerate() {
