@@ -192,7 +192,8 @@ pub fn judge(
 impl Retention {
     /// Anchors the head of the chain. It is refused if no receipt has come since the last anchor.
     pub fn anchor(&self, provider: &dyn AnchorProvider) -> Result<Anchor, Error> {
-        let listed = provider::list(provider, &self.stored_anchors()?)?;
+        let earlier = self.session(Intent::Read, |session| Ok(tables::anchors(session)?))?;
+        let listed = provider::list(provider, &earlier)?;
         let (head, mut stored, lost) = self.session(Intent::Read, |session| {
             let (head, stored) = (session.one::<Head>(queries::HEAD)?, tables::anchors(session)?);
             let lost = match without_rows(&listed, &stored).map(|it| it.seq).max() {
@@ -219,10 +220,6 @@ impl Retention {
         }
         let anchor = provider::make(provider, &head, AnchorKind::Interval, &stored)?;
         self.store_anchors(std::slice::from_ref(&anchor)).map(|()| anchor)
-    }
-
-    pub(super) fn stored_anchors(&self) -> Result<Vec<Anchor>, Error> {
-        self.session(Intent::Read, |session| Ok(tables::anchors(session)?))
     }
 
     fn store_anchors(&self, anchors: &[Anchor]) -> Result<(), Error> {

@@ -148,9 +148,11 @@ impl Retention {
         provider: &Arc<dyn AnchorProvider>,
     ) -> Result<Pruned, Error> {
         // A hold keeps the provider from being called at all.
-        let earlier = self.session(Intent::Read, |session| check_range(session, prune.through))?;
+        let (earlier, stored) = self.session(Intent::Read, |session| {
+            Ok((check_range(session, prune.through)?, tables::anchors(session)?))
+        })?;
         // An anchor that is made from here on is of a later head, and so beyond the range.
-        let listed = provider::list(&**provider, &self.stored_anchors()?)?;
+        let listed = provider::list(&**provider, &stored)?;
         let plan = self.session(Intent::Read, |session| {
             check_unmoved(session, prune.through, &earlier)?;
             self.look(session, prune, &listed, &**provider)

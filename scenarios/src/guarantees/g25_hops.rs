@@ -43,10 +43,6 @@ pub fn under(case: &Case, hop: &str) -> Attempt {
     call(case).by(helper(case, 0)).under_hop(hop)
 }
 
-pub fn with_own_key(attempt: Attempt, number: usize) -> Attempt {
-    attempt.under_key(format!("{OTHER_KEY}-{number}"))
-}
-
 /// Gives the helpers a root grant for everything. Its id sorts before a hop's, so it decides any
 /// call that a gate lets fall back.
 fn with_grants_of_their_own(t: &mut Trial, case: &Case, also: &dyn Fn(&mut Draft)) -> Checked {

@@ -4,9 +4,9 @@ use ctrlrun_model::internal::StepId;
 use ctrlrun_model::internal::protocol::Op;
 
 use super::children::*;
-use super::g25_hops::{OF_HOPS, under, whole_hop, with_own_key};
+use super::g25_hops::{OF_HOPS, under, whole_hop};
 use super::prelude::*;
-use super::retention::denied_call;
+use super::retention::{denied_call, receipts};
 use crate::solved_policy::remove;
 
 pub fn suite() -> Suite {
@@ -52,10 +52,8 @@ pub fn suite() -> Suite {
     Suite::new(G26, Applies::To(&[DELEGABLE]), OF_HOPS, scenarios).about_records()
 }
 
-/// Nothing here can be judged without the receipts.
 fn last_receipt(t: &mut Trial) -> Checked<Value> {
-    let unread = || NotPassed::NotApplicable("the driver gives no access to its receipts".into());
-    Ok(t.records().all(Table::Receipts)?.ok_or_else(unread)?.pop().unwrap_or_default())
+    Ok(receipts(t)?.pop().unwrap_or_default())
 }
 
 fn names(t: &mut Trial, result: &str, hop: Option<&str>) -> Checked {

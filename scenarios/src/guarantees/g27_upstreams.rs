@@ -145,7 +145,7 @@ fn refused(t: &mut Trial, attempt: Attempt, reason: &str) -> Checked {
 
 /// The call again, under a key that has not been used.
 fn again(case: &Case, number: usize) -> Attempt {
-    call(case).under_key(format!("{OTHER_KEY}-{number}"))
+    with_own_key(call(case), number)
 }
 
 fn swapped(t: &mut Trial, case: &Case) -> Checked {

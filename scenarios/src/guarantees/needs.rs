@@ -99,6 +99,11 @@ pub fn with_quorum(t: &mut Trial, case: &Case, approvals_required: u32) -> Check
     Ok(Case { approvals_required, ..case.clone() })
 }
 
+/// The call under a key of its own for each number.
+pub fn with_own_key(attempt: Attempt, number: usize) -> Attempt {
+    attempt.under_key(format!("{OTHER_KEY}-{number}"))
+}
+
 /// Has the case's grant serve it alone, with room for so many calls an hour.
 pub fn with_room_for(t: &mut Trial, case: &Case, calls: u32) -> Checked {
     let budgets = json!([{"metric": "count", "limit": calls, "window": "PT1H"}]);

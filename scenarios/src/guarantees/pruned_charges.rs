@@ -60,7 +60,7 @@ pub fn are_kept(t: &mut Trial, case: &Case) -> Checked {
 }
 
 pub fn of_other_keys(t: &mut Trial, case: &Case) -> Checked {
-    let other = |number: usize| call(case).under_key(format!("{OTHER_KEY}-{number}"));
+    let other = |number| with_own_key(call(case), number);
     with_room_for(t, case, 2)?;
     t.fail_once(other(0))?;
     t.control(call(case))?;

@@ -25,7 +25,8 @@ pub fn write(t: &mut Trial, receipts: usize) -> Checked {
         .map_err(NotPassed::in_control)
 }
 
-fn receipts(t: &mut Trial) -> Checked<Vec<Value>> {
+/// Without them, the scenario is not applicable.
+pub fn receipts(t: &mut Trial) -> Checked<Vec<Value>> {
     let unread = || NotPassed::NotApplicable("the driver gives no access to its receipts".into());
     t.records().all(Table::Receipts)?.ok_or_else(unread)
 }

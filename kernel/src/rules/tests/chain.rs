@@ -12,34 +12,15 @@ use crate::{Action, ChainReport, Decision, Digest, Outcome, Principal, Receipt};
 
 /// Three sealed receipts, and their head.
 fn chain() -> ([ReceiptRow; 3], Head) {
+    let action = Arc::new(Action::new("pay", Map::new(), Principal::new("bot"), None, "test"));
     let mut receipt = Receipt {
         id: "ctr_1".into(),
-        action: Arc::new(Action::new("pay", Map::new(), Principal::new("bot"), None, "test")),
-        action_hash: Digest::GENESIS,
         decision: Decision::Allow,
         decision_reason: "decision".into(),
         controls: vec!["sox".into()],
         result: Outcome::Committed,
-        observed: None,
-        error: None,
-        effect_key: None,
-        attempt: 1,
-        approval_id: None,
-        approver: None,
-        approvers: Vec::new(),
-        precondition_at_request: None,
-        precondition_at_recheck: None,
-        authority_grant_id: None,
-        task: None,
-        hop: None,
-        scope_hash: None,
-        budget_charges: Vec::new(),
-        policy_hash: Digest::GENESIS,
-        policy_version: None,
-        started_at: at(0),
         finished_at: at(1),
-        seq: 0,
-        prev_hash: String::new(),
+        ..Receipt::denying(action, Digest::GENESIS, Digest::GENESIS, at(0))
     };
     let mut head = Head::genesis();
     ([(); 3].map(|()| seal(&mut head, &mut receipt)), head)

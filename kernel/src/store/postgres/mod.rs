@@ -201,15 +201,13 @@ impl Store for Postgres {
     ) -> Result<(), StoreError> {
         let (mut connection, _) =
             self.pool.begin("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", true)?;
-        let mut result = Ok(ControlFlow::Continue(()));
-        for scan in queries::scans(table, filter) {
-            if result == Ok(ControlFlow::Continue(())) {
-                let mut visit = |row: &dyn Columns| (scan.row)(row).map(&mut *visit);
-                result = self.stream(&mut connection, &scan.sql, &scan.arguments, &mut visit);
-            }
-        }
+        let mut ends = queries::scans(table, filter).into_iter().map(|scan| {
+            let visit = |row: &dyn Columns| (scan.row)(row).map(&mut *visit);
+            self.stream(&mut connection, &scan.sql, &scan.arguments, visit)
+        });
+        let stopped = ends.find(|end| !matches!(end, Ok(ControlFlow::Continue(()))));
         self.pool.roll_back(connection);
-        result.map(drop)
+        stopped.transpose().map(drop)
     }
 
     fn make_durable(&self) -> Result<(), StoreError> {
