@@ -178,6 +178,56 @@ fn a_prune_leaves_a_silent_provider_behind_and_the_next_one_uses_its_anchor() {
     });
 }
 
+/// Answers `make` as it is told to.
+struct Erratic<'a>(&'a Notary, &'static str, Timestamp);
+
+impl AnchorProvider for Erratic<'_> {
+    fn make(&self, _: i64, _: &str, _: AnchorKind) -> Result<(String, Timestamp), BoxError> {
+        Ok((self.1.to_owned(), self.2))
+    }
+
+    fn check(&self, seq: i64, hash: &str, token: &str) -> Result<bool, BoxError> {
+        self.0.check(seq, hash, token)
+    }
+
+    fn since(&self, seq: i64) -> Result<Vec<Anchor>, BoxError> {
+        self.0.since(seq)
+    }
+
+    fn latest(&self) -> Result<Option<(i64, String)>, BoxError> {
+        self.0.latest()
+    }
+}
+
+#[test]
+fn an_answer_that_cannot_follow_the_stored_anchors_gets_no_row() {
+    on_each_store(|rig| {
+        rig.write(1);
+        let first = rig.retention.anchor(&*rig.notary).unwrap();
+        rig.write(1);
+        for (token, at, saying) in [
+            ("", first.at, "provider's token"),
+            ("interval-1", first.at, "that of its anchor at 1"),
+            ("new", first.at - WINDOW, "before that of an earlier anchor"),
+        ] {
+            is_refused(rig.retention.anchor(&Erratic(&rig.notary, token, at)), saying);
+        }
+        rig.is_well();
+    });
+}
+
+#[test]
+fn a_prune_accepts_only_breaks_that_its_receipts_can_list() {
+    let backend = Backend::sqlite();
+    let rig = Rig::new(&backend);
+    rig.write(2);
+    let accepting = |name: String| Prune::new(1, WINDOW).accept_break(name);
+    let try_it = |prune: Prune| rig.retention.prune(&prune, rig.notary.clone());
+    is_refused(try_it(accepting("missing:1".into())), "must be recorded");
+    is_refused(try_it(accepting("x".repeat(16 << 20)).recorded("ann", "yearly")), "so many breaks");
+    assert_eq!(rig.places(), [1, 2]);
+}
+
 #[test]
 fn a_hold_needs_a_fresh_id_and_receipts_that_are_still_there() {
     on_each_store(|rig| {

@@ -10,6 +10,9 @@ use crate::project::text;
 
 const V7: &str = "--catalogue v7 --anchors file:anchors.jsonl";
 
+const WITHOUT_HOPS: &str = "UPDATE events SET data_json = json_set(data_json, '$.hop', NULL) \
+    WHERE type = 'EXECUTION_STARTED'";
+
 fn audit(project: &Project, words: &str) -> Value {
     let words = format!("audit .ctrlrun/state.db --policy ctrlrun.yaml --json {words}");
     serde_json::from_slice(&project.run(words.trim_end()).stdout).unwrap()
@@ -71,10 +74,7 @@ fn each_forgery_is_found_under_its_guarantee() {
             "UPDATE delegations SET revoked_at = '2020-01-01T00:00:00+00:00', revoked_by = 'ann'",
             "G25 outside_hop",
         ),
-        (
-            "UPDATE events SET data_json = json_set(data_json, '$.hop', NULL) WHERE type = 'EXECUTION_STARTED'",
-            "G26 hop_misnamed",
-        ),
+        (WITHOUT_HOPS, "G26 hop_misnamed"),
         (CUT, "G28 not_as_anchored"),
         (CUT, "G11 anchor_missing"),
         (BY_HAND, "G11 anchor_repudiated"),
@@ -91,6 +91,21 @@ fn each_forgery_is_found_under_its_guarantee() {
         let found = findings(&audit(&project, V7));
         assert!(found.contains(wanted), "no {wanted} after {sql}: {found:?}");
     }
+}
+
+#[test]
+fn a_call_that_lost_its_hop_before_it_started_is_noted() {
+    let project = honest();
+    let is_noted = || {
+        audit(&project, V7)["notes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["kind"] == "hop_dropped")
+    };
+    assert!(!is_noted());
+    edit(&project, WITHOUT_HOPS);
+    assert!(is_noted());
 }
 
 #[test]

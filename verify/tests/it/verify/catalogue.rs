@@ -1,5 +1,6 @@
 //! G25 to G32: how they are asked for, and what our kernel gets.
 
+use ctrlrun_scenarios::{Deployment, Documents, Options, RunError, verify_catalogue};
 use ctrlrun_testbed::{fixture, peer_python, postgres};
 
 use super::{in_repository, verify};
@@ -69,4 +70,15 @@ fn a_driver_without_the_new_capabilities_passes_none_of_the_eight() {
     let driver = format!("'{}' '{}'", python.display(), file.display());
     let run = verify(&["--example", "--only", FURTHER, "--driver", &driver]);
     assert_eq!(run.arg("--drain=0").report().guarantees("not_applicable").join(","), FURTHER);
+}
+
+#[test]
+fn the_library_grades_beyond_g24_only_into_a_report_that_has_the_rows() {
+    let mut options = Options::new(Deployment::Reference(env!("CARGO_BIN_EXE_ctrlrun").into()));
+    options.only = "G28/untouched".parse().unwrap();
+    let refused = ctrlrun_scenarios::verify(&Documents::example(), &options, &|_| {});
+    assert!(matches!(refused, Err(RunError::BeyondG24)));
+    let mut report = verify_catalogue(&Documents::example(), &options, &|_| {}).unwrap();
+    report.require(&options.only);
+    assert_eq!(report.exit(), ctrlrun_reports::Exit::Success);
 }
