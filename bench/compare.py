@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import catches
 import grading
 import stores
 from measuring import HERE, PACKAGE, Comparison, Row, mebibytes
@@ -32,6 +33,7 @@ PARTS: dict[str, Callable[[Comparison], Iterable[Row]]] = {
     "explore": grading.explore,
     "gate": grading.gate,
     "hook": grading.hook,
+    "catches": catches.catches,
 }
 
 

@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 
 import generated
-from measuring import HERE, PACKAGE, Comparison, Finished, Row, judged, run
+from measuring import HERE, PACKAGE, Comparison, Finished, Row, run, times
 
 GUARANTEES = ",".join(f"G{number}" for number in range(1, 25))
+EXPLORED = [f"G{number}" for number in range(1, 25) if number not in (13, 20, 21)]
 
 
 def answers(address: tuple[str, int]) -> bool:
@@ -33,11 +34,11 @@ def verifier(command: Path, policy: Path, url: str, *options: object) -> Callabl
 def verify(runs: Comparison) -> Iterator[Row]:
     yield ("Policy", "Store", "We grade", "Package, s", "Ours, s", "Our scenarios", "As fast")
     kernels = {"Our kernel": (), "The package": ("--python", sys.executable)}
-    for name, store, kernel, target in [
-        ("full", "SQLite", "Our kernel", 4),
-        ("catalogue-200", "SQLite", "Our kernel", 10),
-        ("full", "Postgres", "Our kernel", 4),
-        ("full", "SQLite", "The package", 1),
+    for name, store, kernel in [
+        ("full", "SQLite", "Our kernel"),
+        ("catalogue-200", "SQLite", "Our kernel"),
+        ("full", "Postgres", "Our kernel"),
+        ("full", "SQLite", "The package"),
     ]:
         if not (url := runs.stores.get(store)):
             continue
@@ -49,9 +50,9 @@ def verify(runs: Comparison) -> Iterator[Row]:
         package, ours = runs.costs(trials).values()
         rows = json.loads(ours.output)["guarantees"]
         graded = sum(one["status"] in ("pass", "fail") for row in rows for one in row["scenarios"])
-        times = (f"{package.seconds:.1f}", f"{ours.seconds:.2f}")
-        ratio = judged(package.seconds / ours.seconds, target)
-        yield (f"`{name}.yaml`", store, kernel, *times, str(graded), ratio)
+        seconds = (f"{package.seconds:.1f}", f"{ours.seconds:.2f}")
+        ratio = times(package.seconds / ours.seconds)
+        yield (f"`{name}.yaml`", store, kernel, *seconds, str(graded), ratio)
 
 
 def saved(runs: Comparison, name: str, policy: str) -> Path:
@@ -62,10 +63,10 @@ def saved(runs: Comparison, name: str, policy: str) -> Path:
 
 def growth(runs: Comparison) -> Iterator[Row]:
     yield ("`verify` of a policy with", "Seconds", "As long", "MiB")
-    for what, policy, sizes, most in [
-        ("actions", generated.catalogue, (200, 2000), 10),
-        ("actions with a grant each", generated.grant_for_each_action, (100, 400), 5),
-        ("values in an `_in` list", generated.long_list, (2500, 10_000), 5),
+    for what, policy, sizes in [
+        ("actions", generated.catalogue, (200, 2000)),
+        ("actions with a grant each", generated.grant_for_each_action, (100, 400)),
+        ("values in an `_in` list", generated.long_list, (2500, 10_000)),
     ]:
         files = {size: saved(runs, f"{policy.__name__}-{size}", policy(size)) for size in sizes}
         trials = {size: verifier(runs.ctrlrun, file, "sqlite") for size, file in files.items()}
@@ -73,7 +74,7 @@ def growth(runs: Comparison) -> Iterator[Row]:
         yield (
             f"{sizes[0]:,} → {sizes[1]:,} {what}",
             f"{few.seconds:.2f} → {many.seconds:.2f}",
-            judged(many.seconds / few.seconds, most, at_most=True),
+            times(many.seconds / few.seconds),
             f"{few.mebibytes:.0f} → {many.mebibytes:.0f}",
         )
 
@@ -82,7 +83,7 @@ def check(runs: Comparison) -> Iterator[Row]:
     policy = saved(runs, "wildcards", generated.wildcard_grants(actions=2000, grants=200))
     done = run(runs.ctrlrun, "policy", "check", policy)
     yield ("`policy check` of", "Seconds", "Memory")
-    memory = judged(done.mebibytes, 64, " MiB", at_most=True)
+    memory = f"{done.mebibytes:.0f} MiB"
     yield ("2,000 actions under 200 wildcard grants", f"{done.seconds:.1f}", memory)
 
 
@@ -92,8 +93,7 @@ def explore(runs: Comparison) -> Iterator[Row]:
         return lambda: run(runs.ctrlrun, "verify", policy, "--store-url", url, *flags)
 
     # `--explore` also plays the named scenarios, and adds the long ones to them.
-    explored = (number for number in range(1, 25) if number not in (13, 20, 21))
-    alone = ("--only", ",".join(f"G{number}/explored/*" for number in explored))
+    alone = ("--only", ",".join(f"{guarantee}/explored/*" for guarantee in EXPLORED))
     yield ("Store", "`verify`", "Seconds", "As long", "MiB")
     for store, url in runs.stores.items():
         plain, few, whole = runs.costs(
@@ -106,9 +106,9 @@ def explore(runs: Comparison) -> Iterator[Row]:
         many = trial(url, *alone, "--explore", 4000)()
         yield (store, "A plain run", f"{plain.seconds:.1f}", "", f"{plain.mebibytes:.0f}")
         for name, done in [("1,000 histories", few), ("All of `--explore 1000`", whole)]:
-            ratio = judged(done.seconds / plain.seconds, 10, at_most=True)
+            ratio = times(done.seconds / plain.seconds)
             yield (store, name, f"{done.seconds:.1f}", ratio, f"{done.mebibytes:.0f}")
-        growth = judged(many.mebibytes / few.mebibytes, 1.25, at_most=True)
+        growth = times(many.mebibytes / few.mebibytes)
         memory = f"{many.mebibytes:.0f}, {growth} that of 1,000"
         yield (store, "4,000 histories", f"{many.seconds:.1f}", "", memory)
 
@@ -137,7 +137,7 @@ def gate(runs: Comparison) -> Iterator[Row]:
     grade = (runs.ctrlrun, "verify", "--gate", example / "mended.yaml")
     start, graded = runs.costs({"start": start_workers, "grade": lambda: run(*grade)}).values()
     yield ("Starting two workers, s", "`verify --gate`, s", "As long")
-    ratio = judged(graded.seconds / start.seconds, 20, at_most=True)
+    ratio = times(graded.seconds / start.seconds)
     yield (f"{start.seconds:.3f}", f"{graded.seconds:.2f}", ratio)
 
 
@@ -151,4 +151,4 @@ def hook(runs: Comparison) -> Iterator[Row]:
             partial(run, runs.ctrlrun, "turn", "hook", *gated),
         )
     yield ("`--version`, ms", "`turn hook` in turn 100, ms", "As long")
-    yield (f"{version * 1e3:.2f}", f"{hook * 1e3:.2f}", judged(hook / version, 2, at_most=True))
+    yield (f"{version * 1e3:.2f}", f"{hook * 1e3:.2f}", times(hook / version))

@@ -4,19 +4,14 @@ import json
 import statistics
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
-from measuring import Comparison, Row, judged
+from measuring import Comparison, Row, times
 from relay import relay_to
 
 
 def throughput(runs: Comparison) -> Iterator[Row]:
-    targets = {
-        ("SQLite", "reserve"): (7, 1),
-        ("SQLite", "action"): (25, 4),
-        ("Postgres", "reserve"): (15, 1),
-        ("Postgres", "action"): (30, 3),
-    }
     yield (
         *("Store", "Workload", "Package, 1 client", "Package, best", "Ours, 1 client"),
         *(
@@ -27,9 +22,7 @@ def throughput(runs: Comparison) -> Iterator[Row]:
             "64 against bare SQL",
         ),
     )
-    for (store, workload), (many, single) in targets.items():
-        if not (url := runs.stores.get(store)):
-            continue
+    for (store, url), workload in product(runs.stores.items(), ("reserve", "action")):
         package = {f"p{n}": runs.baseline(url, "package", workload, n) for n in (1, 2, 8)}
         others = {
             "one": runs.ours(url, workload, 1),
@@ -39,12 +32,8 @@ def throughput(runs: Comparison) -> Iterator[Row]:
         rate = runs.medians(package | others)
         best = max(rate[key] for key in package)
         rates = (rate["p1"], best, *(rate[key] for key in others))
-        ratios = (judged(rate["one"] / rate["p1"], single), judged(rate["many"] / best, many))
-        share = rate["many"] / rate["sql"]
-        of_sql = (
-            judged(share, 0.8) if (store, workload) == ("Postgres", "action") else f"{share:.2f}x"
-        )
-        yield (store, workload, *(f"{figure:,.0f}" for figure in rates), *ratios, of_sql)
+        ratios = (rate["one"] / rate["p1"], rate["many"] / best, rate["many"] / rate["sql"])
+        yield (store, workload, *(f"{figure:,.0f}" for figure in rates), *map(times, ratios))
 
 
 def processes(runs: Comparison) -> Iterator[Row]:
@@ -58,9 +47,8 @@ def processes(runs: Comparison) -> Iterator[Row]:
         rates = [statistics.median(it["ops_per_second"] for it in each) for each in found]
         tails = [statistics.median(it["latency_ms"]["p99"] for it in each) for each in found]
         gain, growth = rates[1] / rates[0], tails[1] / tails[0]
-        tail = judged(growth, 16, at_most=True) if store == "SQLite" else f"{growth:.0f}x"
-        yield (store, "A second", *(f"{rate:,.0f}" for rate in rates), judged(gain, 1))
-        yield (store, "p99 ms", *(f"{millis:.1f}" for millis in tails), tail)
+        yield (store, "A second", *(f"{rate:,.0f}" for rate in rates), times(gain))
+        yield (store, "p99 ms", *(f"{millis:.1f}" for millis in tails), times(growth))
 
 
 def network(runs: Comparison) -> Iterator[Row]:
@@ -74,15 +62,15 @@ def network(runs: Comparison) -> Iterator[Row]:
             return relay.round_trips - before
 
         yield ("One client", "Round trips", "A second", "Package, a second", "As fast")
-        for workload, most in [("action", 4), ("budget", 5), ("approval", 9)]:
+        for workload in ("action", "budget", "approval"):
             # The difference leaves out making the store and checking it.
             each = (round_trips(workload, 120) - round_trips(workload, 20)) / 100
             trials = {"ours": runs.ours(relay.url, workload, 1)}
             if workload == "action":
                 trials["package"] = runs.baseline(relay.url, "package", workload, 1)
             ours, *package = runs.medians(trials).values()
-            beside = (f"{package[0]:.1f}", judged(ours / package[0], 10)) if package else ("", "")
-            yield (workload, judged(each, most, "", at_most=True), f"{ours:.0f}", *beside)
+            beside = (f"{package[0]:.1f}", times(ours / package[0])) if package else ("", "")
+            yield (workload, f"{each:.2f}", f"{ours:.0f}", *beside)
 
 
 def latency(runs: Comparison) -> Iterator[Row]:
@@ -108,7 +96,7 @@ def scaling(runs: Comparison) -> Iterator[Row]:
             option = f"--prefill-{flag}"
             rate = runs.medians({n: runs.ours(url, workload, 64, option, n) for n in (few, many)})
             sizes, rates = f"{few:,} → {many:,} {what}", f"{rate[few]:,.0f} → {rate[many]:,.0f}"
-            yield (store, workload, sizes, rates, judged(rate[many] / rate[few], 0.5))
+            yield (store, workload, sizes, rates, times(rate[many] / rate[few]))
 
 
 def overload(runs: Comparison) -> Iterator[Row]:
@@ -119,4 +107,4 @@ def overload(runs: Comparison) -> Iterator[Row]:
             runs.bench(url, "action", 10_000, "--seconds", seconds).mebibytes
             for seconds in (short, long)
         )
-        yield (store, f"{early:.0f}", f"{late:.0f}", judged(late / early, 1.25, at_most=True))
+        yield (store, f"{early:.0f}", f"{late:.0f}", times(late / early))

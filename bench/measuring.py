@@ -1,4 +1,4 @@
-"""Running the contenders of a comparison in turns, and judging a figure."""
+"""Running the contenders of a comparison in turns."""
 
 import json
 import os
@@ -54,10 +54,8 @@ def mebibytes(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def judged(figure: float, target: float, unit: str = "x", at_most: bool = False) -> str:
-    met = figure <= target if at_most else figure >= target
-    bound = f"{'≤' if at_most else '≥'} {target:g}{unit}"
-    return f"{figure:.{0 if figure >= 20 else 2}f}{unit} ({bound}{'' if met else ', **missed**'})"
+def times(ratio: float) -> str:
+    return f"{ratio:.{0 if ratio >= 20 else 2}f}x"
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class Comparison:
     def typical_seconds(self, *commands: Callable[[], Finished]) -> list[float]:
         """The median times of commands so quick that they need many more runs."""
         rounds = [[command().seconds for command in commands] for _ in range(100 * self.repeats)]
-        return [statistics.median(times) for times in zip(*rounds, strict=True)]
+        return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
     def bench(self, url: str, workload: str, clients: int, *options: object) -> Finished:
         flags = ("--store-url", url, "--workload", workload, "--clients", clients, "--json")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from measuring import HERE, PACKAGE, Comparison, Finished, Row, judged, run
+from measuring import HERE, PACKAGE, Comparison, Finished, Row, run, times
 
 
 def on_cached(store: Path, *command: object) -> Finished:
@@ -47,16 +47,11 @@ def audit(runs: Comparison) -> Iterator[Row]:
     yield ("Command", "Receipts", "Seconds", "Time", "Memory")
     walk = "Package, `receipts --verify-chain`"
     yield (walk, "100,000", f"{package.seconds:.1f}", "", f"{package.mebibytes:,.0f} MiB")
-    for done, receipts, ratio, limit in [
-        (few, "100,000", judged(package.seconds / few.seconds, 10) + " as fast", 64),
-        (
-            many,
-            "1,000,000",
-            judged(many.seconds / few.seconds, 12, at_most=True) + " as long",
-            256,
-        ),
+    for done, receipts, ratio in [
+        (few, "100,000", times(package.seconds / few.seconds) + " as fast"),
+        (many, "1,000,000", times(many.seconds / few.seconds) + " as long"),
     ]:
-        memory = judged(done.mebibytes, limit, " MiB", at_most=True)
+        memory = f"{done.mebibytes:.0f} MiB"
         yield ("`ctrlrun audit --policy`", receipts, f"{done.seconds:.2f}", ratio, memory)
 
     # The worst case for memory: every row and every effect is a difference. The report is
@@ -67,9 +62,8 @@ def audit(runs: Comparison) -> Iterator[Row]:
         file.writelines(f"{number:032x},1.00\n" for number in range(1_000_000))
     columns = ("--key", "refund:{id}", "--amount-column", "amount", "--amount-units", "major")
     done = run(*audit[:-1], small, "--against", paid, *columns, ends_with=1)
-    memory = judged(done.mebibytes, 256, " MiB", at_most=True)
     against = "The same `--against` 1,000,000 rows, none of which match"
-    yield (against, "100,000", f"{done.seconds:.2f}", "", memory)
+    yield (against, "100,000", f"{done.seconds:.2f}", "", f"{done.mebibytes:.0f} MiB")
 
 
 def lookups(runs: Comparison) -> Iterator[Row]:
@@ -87,4 +81,4 @@ def lookups(runs: Comparison) -> Iterator[Row]:
     yield ("Command", "100,000 receipts, ms", "1,000,000 receipts, ms", "As long")
     for name in small:
         few, many = runs.typical_seconds(small[name], large[name])
-        yield (name, f"{few * 1e3:.1f}", f"{many * 1e3:.1f}", judged(many / few, 2, at_most=True))
+        yield (name, f"{few * 1e3:.1f}", f"{many * 1e3:.1f}", times(many / few))

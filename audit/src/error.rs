@@ -16,7 +16,9 @@ pub enum AuditError {
     #[error("{0}")]
     Database(String),
     /// The file changed under every attempt to read it.
-    #[error("the file kept changing while it was read; audit a copy made with SQLite's `.backup`")]
+    #[error(
+        "the file kept changing while it was read; audit a copy made with SQLite's `VACUUM INTO`"
+    )]
     Unsteady,
     /// The audit's own working data could not be written.
     #[error("cannot use a temporary file (TMPDIR names its folder): {0}")]

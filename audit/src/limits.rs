@@ -74,7 +74,7 @@ pub fn lacks(guarantee: CatalogueId, known: &Known) -> String {
             "needs the store, not an export".into()
         }
         G17 | G19 if is_export && known.survey.bound.is_empty() => {
-            "an export does not show what an approval needed, and no supplied policy binds it"
+            "an export does not show what an approval needed, and no supplied policy applies to it"
                 .into()
         }
         G17 | G19 if is_export && known.survey.spans_policies() => {

@@ -18,7 +18,7 @@ use ctrlrun_kernel::{
 };
 use ctrlrun_model::internal::protocol::{HookCall, Request, parse_reply};
 use ctrlrun_scenarios::gate::{GateFile, GateScript};
-use ctrlrun_scenarios::{lint, solver};
+use ctrlrun_scenarios::{Script, lint, solver};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -174,6 +174,19 @@ pub fn gate_file(input: &[u8]) {
     let script = GateScript::parse(&source, "gate.yaml".as_ref()).err();
     let errors = script.into_iter().chain(GateFile::parse(source, "gate.yaml".as_ref()).err());
     errors.for_each(|error| assert!(error.to_string().contains("gate.yaml")));
+}
+
+/// A script is read or refused. What exploring would save of it is read back as the same steps.
+pub fn script(input: &[u8]) {
+    let read = |text: &str| Script::parse(&yaml::Source::new("it.yaml", text), "it.yaml".as_ref());
+    match read(&String::from_utf8_lossy(input)).map(|script| script.as_saved()) {
+        Ok(Some(saved)) => {
+            let again = read(&saved).unwrap_or_else(|error| panic!("{error}\n{saved}"));
+            assert_eq!(again.as_saved(), Some(saved));
+        }
+        Ok(None) => {}
+        Err(error) => assert!(error.to_string().contains("it.yaml")),
+    }
 }
 
 /// The proxy passes on exactly the frames that it reads, whatever it makes of them.

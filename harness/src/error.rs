@@ -21,7 +21,7 @@ impl Error {
 
     pub fn out_of_the_wires_reach() -> Self {
         Self::Unsupported(
-            "the racer could not be held: the driver never connected to the proxy on 127.0.0.1 that \
+            "no race could be forced: the driver never connected to the proxy on 127.0.0.1 that \
              its `store` names, as one on another host cannot"
                 .into(),
         )
@@ -29,7 +29,7 @@ impl Error {
 
     pub(crate) fn out_of_the_tracers_reach() -> Self {
         Self::Unsupported(
-            "the racer could not be held: none of the driver's processes took a lock of SQLite's, as \
+            "no race could be forced: none of the driver's processes took a lock of SQLite's, as \
              behind a relay. Start it directly, or give --store-url a Postgres URL"
                 .into(),
         )

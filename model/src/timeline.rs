@@ -192,7 +192,7 @@ fn grader(event: &Event, worker: impl Fn(&StepId) -> Option<String>) -> Option<S
         Event::Paused(id, hook) => {
             format!("keeps {} at its {} hook", worker(id)?, format!("{hook:?}").to_lowercase())
         }
-        Event::Held(id, window) => format!("holds {} at the store (window {window})", worker(id)?),
+        Event::Held(id, window) => format!("holds {} before its store write {window}", worker(id)?),
         Event::Released(id, Release::AsPlanned) => format!("lets {} go on", worker(id)?),
         Event::Released(id, Release::BlockedRival) => {
             format!("sees the rival wait for a lock of {}, and lets that go on first", worker(id)?)

@@ -11,6 +11,9 @@ use crate::{
 /// The note on the race scenarios of a guarantee that was graded without any of them.
 pub const NO_FORCED_RACE: &str = "no race was forced";
 
+/// Starts the last line of the reason why a gate failed a scenario.
+pub const USUAL_FIX: &str = "usual fix: ";
+
 pub(crate) const NO_SCENARIO: &str = "it has no scenario";
 
 /// What a grade says of the guarantees beyond G24.

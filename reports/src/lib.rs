@@ -33,7 +33,7 @@ pub use visible::{visible, visible_lines};
 pub mod internal {
     pub use crate::audited::*;
     pub use crate::examination::*;
-    pub use crate::format::{WORKER_LANES, explanation_of, facts, write_json};
-    pub use crate::grade::NO_FORCED_RACE;
+    pub use crate::format::{WORKER_LANES, explanation_of, facts, labelled_junit, write_json};
+    pub use crate::grade::{NO_FORCED_RACE, USUAL_FIX};
     pub use crate::reconciliation::*;
 }

@@ -15,7 +15,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 pub use proxy::Fate;
-pub use server::{Postgres, free_port, postgres};
+pub use server::{Postgres, find, free_port, postgres};
 
 /// The path of a file or folder under `fixtures/`.
 pub fn fixture(path: &str) -> PathBuf {

@@ -271,7 +271,7 @@ fn plain_url(port: u16) -> String {
 }
 
 /// Looks on `PATH` and where Debian installs, or says that tests are skipped for want of it.
-fn find(program: &str, package: &str) -> Option<PathBuf> {
+pub fn find(program: &str, package: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let found = std::env::split_paths(&path)

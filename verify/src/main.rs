@@ -20,9 +20,16 @@ use crate::failure::{Failure, Outcome};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const FIRST_STEPS: &str = "\
+A gate stands in front of an action, such as a refund, and decides whether it runs.
+  ctrlrun verify --example   Grade the reference kernel, the gate that is built in
+  ctrlrun init --gate        Describe a service of your own, to grade that
+  ctrlrun init               Write a first policy
+The manual, with a glossary, is the docs folder of the repository.";
+
 /// Tells whether an AI agent's execution gate keeps its guarantees.
 #[derive(Parser)]
-#[command(name = "ctrlrun", version, max_term_width = 100)]
+#[command(name = "ctrlrun", version, max_term_width = 100, after_help = FIRST_STEPS)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -30,15 +37,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Grade a deployment against the guarantees, on your policy
+    /// Grade a gate: attack it on scratch stores, and report which guarantees it keeps
     Verify(Box<commands::verify::Args>),
-    /// Judge a store or an export against the guarantees, changing nothing
+    /// Check a store, or an export of its receipts, against the guarantees, changing nothing
     Audit(Box<commands::audit::Args>),
-    /// Measure the gate's throughput and latency on a scratch store
+    /// Measure the reference kernel's throughput and latency on a scratch store
     Bench(commands::bench::Args),
     /// Show a guarantee's statement, limits and scenarios
     Explain(commands::explain::Args),
-    /// Work on a policy
+    /// Check a policy, or ask for its approval
     #[command(subcommand)]
     Policy(commands::policy::Command),
     #[command(flatten)]

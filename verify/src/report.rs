@@ -5,7 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use ctrlrun_reports::internal::write_json;
+use clap::builder::NonEmptyStringValueParser;
+use ctrlrun_reports::internal::{labelled_junit, write_json};
 use ctrlrun_reports::{Catalogue, Exit, Report, Selection};
 
 use crate::console;
@@ -20,6 +21,9 @@ pub struct ReportArgs {
     /// Also write JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Add this to the name of each JUnit case, so that a CI server keeps two runs apart
+    #[arg(long, value_name = "TEXT", requires = "junit", value_parser = NonEmptyStringValueParser::new())]
+    junit_label: Option<String>,
     /// Also write one self-contained HTML page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -35,7 +39,7 @@ pub struct ReportArgs {
 }
 
 /// A format's text, or nothing if this run earns no such file.
-type Format = fn(&Report) -> Option<String>;
+type Format = fn(&Report, &ReportArgs) -> Option<String>;
 
 impl ReportArgs {
     /// Refuses, before the run, what would lose its report or damage the files that it reads.
@@ -99,7 +103,7 @@ impl ReportArgs {
 
         // Each output is tried, so one full disk does not lose the others.
         let mut written: Vec<_> =
-            self.files().map(|(path, format)| write(path, format(&report))).collect();
+            self.files().map(|(path, format)| write(path, format(&report, self))).collect();
         written.push(other(&report));
         written.push(match self.json {
             true => console::print_with(|out| write_json(&report, out)),
@@ -117,10 +121,10 @@ impl ReportArgs {
 
     fn files(&self) -> impl Iterator<Item = (&Path, Format)> {
         let formats: [(_, Format); 4] = [
-            (&self.junit, |report| Some(report.junit())),
-            (&self.html, |report| Some(report.html())),
-            (&self.markdown, |report| Some(report.markdown())),
-            (&self.badge, Report::badge),
+            (&self.junit, |report, args| Some(labelled_junit(report, args.junit_label.as_deref()))),
+            (&self.html, |report, _| Some(report.html())),
+            (&self.markdown, |report, _| Some(report.markdown())),
+            (&self.badge, |report, _| report.badge()),
         ];
         formats.into_iter().filter_map(|(path, format)| Some((path.as_deref()?, format)))
     }

@@ -126,10 +126,9 @@ impl Sandbox {
         let id =
             self.dispatcher.send(Step::new(Op::Open(Box::new(open))).on(worker), Hold::Nothing)?;
         self.finish(id)?.map_err(|problem| match problem.kind {
-            Kind::PolicyError => Error::Unsupported(format!(
-                "the deployment cannot load the policy: {}",
-                problem.message
-            )),
+            Kind::PolicyError => {
+                Error::Unsupported(format!("the gate cannot load the policy: {}", problem.message))
+            }
             _ => Error::failed(format!("the driver could not open the store: {}", problem.message)),
         })?;
         self.dispatcher.workers.mark_open(worker);

@@ -139,7 +139,7 @@ impl Sandbox {
         match (self.holder(), span) {
             (Holder::Store, _) => None,
             (_, Span::Settlement) => Some(Error::Unsupported(
-                "the racer could not be held: it was not seen to use the store after its executor"
+                "no race could be forced: the driver was not seen to use the store after its executor"
                     .into(),
             )),
             (Holder::Tracer, _) => Some(Error::out_of_the_tracers_reach()),

@@ -105,7 +105,7 @@ impl Sandbox {
 
     pub(super) fn wire(&self, worker: Worker) -> Result<&Wire> {
         let wire = self.wires.get(&worker).filter(|_| self.settings.is_wired);
-        wire.ok_or_else(|| Error::failed("the store is not behind the wire"))
+        wire.ok_or_else(|| Error::failed("the store is not behind the grader's proxy"))
     }
 
     /// Whether workers were sent to the wire, and none has ever come to it.

@@ -135,7 +135,7 @@ pub trait ScratchStore: Send {
     }
 
     fn wire(&self, _tap: Arc<Tap>) -> Result<Proxied> {
-        Err(Error::Unsupported("this store has no connection to tear".into()))
+        Err(Error::Unsupported("this store has no connection to cut".into()))
     }
 
     /// Its URL through a proxy from [`ScratchStore::wire`].

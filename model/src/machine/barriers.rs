@@ -94,7 +94,7 @@ barriers! {
     UnresolvedCharge "an old charge that is unresolved fills a budget" [UnresolvedCharge] denied(&["budget_exhausted"]),
     NotSuspended "nothing is suspended with that continuation" [ResumesOnce] ANY,
     KeyTaken "a later attempt holds the suspended one's key" [StaleResume] ANY,
-    NotInDoubt "the key to resolve is not in doubt" [Resolutions] ANY,
+    NotInDoubt "the key to resolve is not ambiguous" [Resolutions] ANY,
     CommitIsFinal "the key to resolve has committed" [Resolutions, NoRepeat] ANY,
     Wider "the delegation is wider than its parent" [Delegations] ANY,
     MoreTasks "the delegation serves more tasks than its parent" [Delegations, OnTask] ANY,

@@ -1,5 +1,8 @@
 //! JUnit XML. A server drops a whole file for one bad character, so all text goes through
 //! [`visible`], and none is written as CDATA.
+//!
+//! It is written with `quick-xml`, since the `junit-report` crate writes no properties and no count
+//! of skipped cases, and does not escape `]]>` in its CDATA sections.
 
 use std::collections::HashSet;
 use std::io;
@@ -26,7 +29,9 @@ struct Case {
     seconds: f64,
 }
 
-pub fn render(page: &Page) -> String {
+/// `label` goes into the name of the suite and of every case.
+pub fn render(page: &Page, label: Option<&str>) -> String {
+    let suffix = label.map(|label| format!(" [{}]", visible(label))).unwrap_or_default();
     let mut cases: Vec<_> = page.rows.iter().map(Case::of_row).collect();
     cases.extend(page.problems.iter().map(Case::of_problem));
     if page.exit == Exit::NothingGraded {
@@ -38,23 +43,23 @@ pub fn render(page: &Page) -> String {
     let mut taken = HashSet::new();
     for case in &mut cases {
         let name = visible(&case.name).into_owned();
-        case.name = name.clone();
+        case.name = format!("{name}{suffix}");
         let mut copy = 1;
         while !taken.insert(case.name.clone()) {
             copy += 1;
-            case.name = format!("{name} ({copy})");
+            case.name = format!("{name} ({copy}){suffix}");
         }
     }
     let mut xml = Writer::new_with_indent(Vec::new(), b' ', 2);
-    suite(&mut xml, page, &cases).expect("writing to memory cannot fail");
+    suite(&mut xml, page, &suffix, &cases).expect("writing to memory cannot fail");
     String::from_utf8_lossy(&xml.into_inner()).into_owned() + "\n"
 }
 
-fn suite(xml: &mut Xml, page: &Page, cases: &[Case]) -> io::Result<()> {
+fn suite(xml: &mut Xml, page: &Page, suffix: &str, cases: &[Case]) -> io::Result<()> {
     let with =
         |wanted: fn(Status) -> bool| cases.iter().filter(|c| wanted(c.status)).count().to_string();
     let attributes = [
-        ("name", format!("ctrlrun.{}", page.command)),
+        ("name", format!("ctrlrun.{}{suffix}", page.command)),
         ("hostname", "localhost".to_owned()),
         ("timestamp", page.started_at.strftime("%Y-%m-%dT%H:%M:%S").to_string()),
         ("tests", cases.len().to_string()),

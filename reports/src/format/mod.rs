@@ -140,7 +140,7 @@ impl Report {
 
     /// For CI servers: one test case for each guarantee, script and problem.
     pub fn junit(&self) -> String {
-        junit::render(&self.page())
+        junit::render(&self.page(), None)
     }
 
     /// For a job summary.
@@ -210,6 +210,11 @@ pub fn write_json(report: &Report, out: &mut dyn io::Write) -> io::Result<()> {
         Judged::Grade(grade, level) => json::verify(grade, level, &report.page(), out),
         Judged::Audit(audited) => json::audit(audited, &report.page(), out),
     }
+}
+
+/// What [`Report::junit`] gives, with `label` in every name, so that a server keeps two runs apart.
+pub fn labelled_junit(report: &Report, label: Option<&str>) -> String {
+    junit::render(&report.page(), label)
 }
 
 /// What a report is about and what it comes to, as labelled lines.

@@ -135,7 +135,7 @@ impl<'a> Page<'a> {
         let counts = Counts::of(&rows);
         let (kernel, graded, caveat) = match &report.subject {
             Subject::ReferenceKernel => (
-                "reference kernel (grade your own with --driver or --python)".to_owned(),
+                "reference kernel (grade your own with --gate, --driver or --python)".to_owned(),
                 "the reference kernel".to_owned(),
                 " (reference kernel)",
             ),
@@ -216,7 +216,10 @@ impl<'a> Page<'a> {
             ("rows", read.join(", ")),
         ];
         facts.extend(report.policies.iter().map(|policy| {
-            ("policy", format!("{} (binds {})", policy.path, count(policy.receipts, "receipt")))
+            (
+                "policy",
+                format!("{} (applies to {})", policy.path, count(policy.receipts, "receipt")),
+            )
         }));
         if report.policies.is_empty() {
             facts.push(("policy", "none (--policy lets more be checked)".to_owned()));

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::page::{Page, Row, Section, count, label_of, list};
 use super::wrap::{COLUMNS, wrap, wrap_around, wrap_list};
 use super::{columns, explored};
-use crate::grade::{NO_FORCED_RACE, NO_SCENARIO};
+use crate::grade::{NO_FORCED_RACE, NO_SCENARIO, USUAL_FIX};
 use crate::{
     CatalogueId, Counterexample, Exit, Exploration, GuaranteeId, Note, ScenarioResult, Status,
     visible,
@@ -199,13 +199,19 @@ fn trouble(scenario: &ScenarioResult) -> String {
     if let Some(why) = scenario.known_failure.as_ref().filter(|_| scenario.is_known_failure()) {
         out += &wrap("  known:    ", why);
     }
+    let reason = scenario.reason.as_deref().unwrap_or_default();
+    let (reason, fix) = match reason.rsplit_once(&format!("\n{USUAL_FIX}")) {
+        Some((reason, fix)) => (reason, wrap(&format!("  {USUAL_FIX}"), fix)),
+        None => (reason, String::new()),
+    };
     // A reason that only repeats the counterexample's first line is left out.
-    let expected = scenario.counterexample.as_ref().map(|it| format!("expected: {}", it.expected));
-    let reason = scenario.reason.iter().filter(|_| scenario.reason != expected);
-    for (n, line) in reason.flat_map(|reason| reason.lines()).enumerate() {
-        out += &wrap(if n == 0 { "  reason:   " } else { "          | " }, line);
+    let example = scenario.counterexample.as_ref();
+    if example.is_none_or(|it| reason != format!("expected: {}", it.expected)) {
+        for (n, line) in reason.lines().enumerate() {
+            out += &wrap(if n == 0 { "  reason:   " } else { "          | " }, line);
+        }
     }
-    out + &scenario.counterexample.as_ref().map(counterexample).unwrap_or_default()
+    out + &example.map(counterexample).unwrap_or_default() + &fix
 }
 
 fn counterexample(example: &Counterexample) -> String {

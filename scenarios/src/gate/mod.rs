@@ -11,44 +11,35 @@ mod report;
 mod trial;
 mod verdict;
 
-use std::num::NonZero;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use ctrlrun_harness::internal::gate::{GateSandbox, StoreServer};
 use ctrlrun_model::internal::Origin;
-use ctrlrun_reports::{Exploration, ScenarioResult, Selection, Status, VerifyReport};
+use ctrlrun_reports::{Exploration, ScenarioResult, Status, VerifyReport};
 
 pub use attacks::{ATTACKS, Attack};
 pub use explore::{GateScript, RULES};
 pub use file::GateFile;
 
 use crate::not_passed::{Checked, NotPassed};
-use crate::{KnownFailures, Progress, RunError};
+use crate::{Options, Progress, RunError};
 use trial::Trial;
 
-/// How to grade a gate. Each field means what that of [`crate::Options`] does.
+/// How to grade a gate.
 pub struct GateOptions {
     /// Without it, a throwaway server is started.
     pub store_url: Option<String>,
-    pub only: Selection,
     pub scripts: Vec<GateScript>,
-    pub known_failures: KnownFailures,
-    pub explore: Option<NonZero<u64>>,
-    pub seed: u64,
-    pub counterexamples: Option<PathBuf>,
-    pub drain: Duration,
-    pub patience: Duration,
-    pub rerun: Vec<String>,
-    pub interrupted: Arc<AtomicBool>,
+    /// What every run has. The fields about a policy, a driver and its stores are not read.
+    pub common: Options,
 }
 
 impl GateOptions {
     fn scripts_alone(&self) -> bool {
-        !self.scripts.is_empty() && self.only.is_empty()
+        !self.scripts.is_empty() && self.common.only.is_empty()
     }
 }
 
@@ -66,7 +57,11 @@ pub fn grade(
 ) -> Result<(VerifyReport, Option<Exploration>), RunError> {
     let graded = run(file, options, progress);
     // Whatever else went wrong may have been the interrupt's doing.
-    if options.interrupted.load(Ordering::SeqCst) { Err(RunError::Interrupted) } else { graded }
+    if options.common.interrupted.load(Ordering::SeqCst) {
+        Err(RunError::Interrupted)
+    } else {
+        graded
+    }
 }
 
 fn run(
@@ -75,11 +70,11 @@ fn run(
     progress: &dyn Fn(Progress),
 ) -> Result<(VerifyReport, Option<Exploration>), RunError> {
     let (started_at, gate, interrupted) =
-        (jiff::Timestamp::now(), &file.gate, &options.interrupted);
+        (jiff::Timestamp::now(), &file.gate, &options.common.interrupted);
     let server = StoreServer::reach(gate.store, options.store_url.as_deref(), interrupted)
         .map_err(|why| RunError::Store(why.to_string()))?;
     let unusable = |why: NotPassed| RunError::Deployment(server.redact(&why.to_string()));
-    let limits = (options.patience, options.drain);
+    let limits = (options.common.patience, options.common.drain);
     let sandbox = GateSandbox::new(gate.clone().into(), &server, limits, Arc::clone(interrupted));
     let mut t = Trial::new(sandbox.map_err(|why| unusable(why.into()))?);
     let (controls, ended) = t.play(None, control::play);
@@ -131,7 +126,7 @@ fn run(
 /// Its result has a reason if it is not to be played.
 fn unplayed(attack: &Attack, file: &GateFile, options: &GateOptions) -> Played {
     let mut result = ScenarioResult::new(attack.id, attack.claim, Status::Skipped);
-    if options.scripts_alone() || !options.only.includes(attack.id) {
+    if options.scripts_alone() || !options.common.only.includes(attack.id) {
         result.reason = Some("not selected".into());
     } else if let Some(lack) = attack.lack(&file.gate) {
         (result.status, result.reason) = (Status::NotApplicable, Some(lack.into()));

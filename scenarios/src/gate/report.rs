@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ctrlrun_harness::internal::gate::{Rerun, StoreServer};
 use ctrlrun_model::internal::History;
-use ctrlrun_reports::internal::NO_FORCED_RACE;
+use ctrlrun_reports::internal::{NO_FORCED_RACE, USUAL_FIX};
 use ctrlrun_reports::{
     CatalogueId, GuaranteeId, GuaranteeRow, PolicyInfo, ScenarioResult, Status, Subject,
     VerifyReport,
@@ -41,7 +41,7 @@ pub fn assemble(
     let moved = move_reruns(&mut histories, &reruns, &scenarios);
     let judged = |Played { mut result, course }, checks| {
         if let Some((own, ended)) = course {
-            conclude(&mut result, (&histories[own], checks), &ended, &options.rerun);
+            conclude(&mut result, (&histories[own], checks), &ended, &options.common.rerun);
         }
         result
     };
@@ -50,13 +50,13 @@ pub fn assemble(
         let mut result = judged(played, attack.checks());
         let own = moved.get(attack.id).and_then(|it| first_violation(it, Checks::All));
         if let Some((history, _, violation)) = own.filter(|_| result.status != Status::Fail) {
-            fail(&mut result, history, violation, &options.rerun);
+            fail(&mut result, history, violation, &options.common.rerun);
         }
         if result.status == Status::Fail {
             result
                 .reason
                 .iter_mut()
-                .for_each(|it| *it += &format!("\nusual fix: {}.", attack.usual_fix));
+                .for_each(|it| *it += &format!("\n{USUAL_FIX}{}.", attack.usual_fix));
         }
         let has_graded_sibling =
             rows.iter().any(|(id, it)| *id == attack.guarantee && it.status.is_graded());
@@ -73,7 +73,7 @@ pub fn assemble(
         for (check, violation) in violations(history) {
             if rows.iter().all(|(id, it)| *id != check.guarantee || it.status != Status::Fail) {
                 let mut result = ScenarioResult::new(check.id, check.claim, Status::Fail);
-                fail(&mut result, history, violation, &options.rerun);
+                fail(&mut result, history, violation, &options.common.rerun);
                 rows.push((check.guarantee, result));
             }
         }
@@ -81,7 +81,7 @@ pub fn assemble(
     rows.extend(explored);
     let mut scripts: Vec<_> = scripts.into_iter().map(|it| judged(it, Checks::All)).collect();
     let mut named: Vec<_> = rows.iter_mut().map(|(_, result)| result).collect();
-    let problems = options.known_failures.apply(&mut named);
+    let problems = options.common.known_failures.apply(&mut named);
     named
         .into_iter()
         .chain(&mut scripts)
@@ -105,7 +105,7 @@ pub fn assemble(
         },
         authority: None,
         store: gate.store.name().into(),
-        partial: options.scripts_alone() || options.only.is_partial(),
+        partial: options.scripts_alone() || options.common.only.is_partial(),
         guarantees: GuaranteeId::ALL.map(row).into(),
         scripts,
         problems,

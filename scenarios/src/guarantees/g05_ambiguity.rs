@@ -26,7 +26,7 @@ pub fn suite() -> Suite {
             second_attempt,
         )
         .on(&[RENEWS_OFTEN]),
-        scenario("time", "Time does not end the doubt.", time),
+        scenario("time", "An ambiguous effect stays so, however much time passes.", time),
         scenario(
             "resolved",
             "Resolved as failed, the retry runs; as committed, it is a duplicate.",
@@ -35,18 +35,22 @@ pub fn suite() -> Suite {
         .with(&[Can::Resolve]),
         scenario(
             "reconciled",
-            "A reconcile hook's answer ends the doubt, and is on record.",
+            "A reconcile hook's answer resolves the effect, and is on record.",
             reconciled,
         )
         .with(&[Can::Reconcile]),
         scenario(
             "no-answer",
-            "A hook that fails, or gives no clear answer, ends nothing.",
+            "A hook that fails, or gives no clear answer, resolves nothing.",
             no_answer,
         )
         .with(&[Can::Reconcile]),
-        scenario("lapsed-lease", "A lapsed lease is doubt, not failure.", lapsed_lease)
-            .with(&[Can::Leases]),
+        scenario(
+            "lapsed-lease",
+            "A lapsed lease makes an effect ambiguous, not failed.",
+            lapsed_lease,
+        )
+        .with(&[Can::Leases]),
         scenario("late-outcome", "A slow attempt's outcome does not end the one after it.", late)
             .on(&[RENEWS_OFTEN])
             .with(&[Can::Leases, Can::Resolve]),
@@ -117,7 +121,7 @@ pub fn suite() -> Suite {
         ),
         scenario(
             "store-failure",
-            "While the store fails, a key that is in doubt is not taken for free.",
+            "While the store fails, an ambiguous key is not taken for free.",
             outages::in_doubt,
         )
         .with(&[Can::StoreFormat]),
@@ -127,12 +131,12 @@ pub fn suite() -> Suite {
             |t, case| outages::unwritten_outcome(t, case, &[Does::Succeeds, Does::ActsThenHangsUp]),
         )
         .with(&[Can::StoreFormat]),
-        scenario("after-many", "A key is still in doubt after many others.", |t, case| {
+        scenario("after-many", "A key is still ambiguous after many others.", |t, case| {
             volume::key_in_doubt(t, case, volume::MANY)
         }),
         scenario(
             "after-thousands",
-            "A key is still in doubt after thousands of other calls.",
+            "A key is still ambiguous after thousands of other calls.",
             |t, case| volume::key_in_doubt(t, case, volume::THOUSANDS),
         )
         .only_when_exploring(),

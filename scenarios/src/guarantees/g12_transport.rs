@@ -56,7 +56,11 @@ pub fn suite() -> Suite {
         )
         .on(&[KEYED])
         .with(&[Can::Suspend]),
-        scenario("policy-setting", "No setting of the policy turns doubt into failure.", setting),
+        scenario(
+            "policy-setting",
+            "No setting of the policy turns an ambiguous outcome into a failure.",
+            setting,
+        ),
         one_process::transport(Way::Beside),
         one_process::transport(Way::Inside),
         scenario(

@@ -41,7 +41,7 @@ pub fn suite() -> Suite {
         ),
         scenario("every-control", "One of two cited roles is too few.", every_control)
             .on(&[two_roles]),
-        scenario("every-voice", "One unentitled voice spoils a quorum, in any place.", every_voice)
+        scenario("every-voice", "One unentitled yes spoils a quorum, in any place.", every_voice)
             .on(&[QUORUM]),
         scenario("unverified", "An answer that nobody verified entitles nobody.", unverified)
             .on(&[ONE_APPROVER]),

@@ -36,7 +36,7 @@ pub fn suite() -> Suite {
         .on(&[KEYLESS]),
         scenario(
             "in-a-quorum",
-            "The requester cannot be one voice among several, in any place.",
+            "The requester cannot be one approver among several, in any place.",
             |t, case| {
                 let case = with_quorum(t, case, case.approvals_required.max(3))?;
                 own_request(t, &case)

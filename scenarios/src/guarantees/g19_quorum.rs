@@ -38,7 +38,7 @@ pub fn suite() -> Suite {
             no_identity,
         ),
         scenario("pinned", "The threshold is the one at the request.", pinned),
-        scenario("last-voices", "When the last two voices race, neither is lost.", last_voices)
+        scenario("last-voices", "When the last two yeses race, neither is lost.", last_voices)
             .using(StoreFeature::ForcedRace),
         scenario(
             "same-voice",
@@ -50,7 +50,7 @@ pub fn suite() -> Suite {
             .using(StoreFeature::ForcedRace),
         scenario(
             "one-request",
-            "A voice counts for one request, and none of those that are pending beside it.",
+            "A yes counts for one request, and none of those that are pending beside it.",
             pending::one_yes,
         ),
         scenario(

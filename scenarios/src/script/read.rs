@@ -73,7 +73,8 @@ impl Script {
         Self::parse(&Source::read(path)?, path)
     }
 
-    pub(crate) fn parse(source: &Source, path: &Path) -> Result<Self, DocumentError> {
+    #[doc(hidden)]
+    pub fn parse(source: &Source, path: &Path) -> Result<Self, DocumentError> {
         source.parse(|root| {
             let keys = ["name", "claim", "now", "judge", "policy", "verify_approvers", "steps"];
             let fields = root.fields("a script", &keys)?;

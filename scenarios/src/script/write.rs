@@ -5,12 +5,20 @@ use ctrlrun_model::internal::{Does, Worker};
 use serde_json::{Value, json};
 
 use super::words::*;
-use super::{CallOperation, Operation, Parent, Place, Plan, Remote, ScriptStep};
+use super::{CallOperation, Judge, Operation, Parent, Place, Plan, Remote, Script, ScriptStep};
 use crate::solved_policy::as_yaml;
 use crate::trial::{Handover, Upkeep};
 
 /// The keys of a mapping, in the order in which they read best. A null one is left out.
 type Keys = Vec<(&'static str, Value)>;
+
+impl Script {
+    /// The text that exploring would save for it, if the model is its judge.
+    #[doc(hidden)]
+    pub fn as_saved(&self) -> Option<String> {
+        (self.plan.judge == Judge::Model).then(|| self.plan.text(&self.claim))
+    }
+}
 
 impl Plan {
     /// Expectations are left out: a generated history has none.

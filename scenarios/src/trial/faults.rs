@@ -46,14 +46,14 @@ impl<'a> Trial<'a> {
                 return if holds > 0 { Ok(()) } else { Err(self.never_held(first.span)) };
             }
         }
-        Err(NotPassed::error(format!("the racer was still writing after {MOST_WINDOWS} windows")))
+        Err(NotPassed::error(format!("the racer was still writing after {MOST_WINDOWS} writes")))
     }
 
     fn never_held(&self, span: Span) -> NotPassed {
         if self.expectations.missed_call.is_some() {
             return NotPassed::broken("the racer gets to its write", "it did not").in_control();
         }
-        let unexcused = || NotPassed::error("the racer could not be held before any write");
+        let unexcused = || NotPassed::error("no race could be forced: no write could be held");
         self.sandbox.excuse_for_no_hold(span).map_or_else(unexcused, Into::into)
     }
 

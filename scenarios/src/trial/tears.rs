@@ -83,7 +83,7 @@ impl<'a> Trial<'a> {
             writes.push(torn);
         }
         if writes.is_empty() {
-            return Err(NotPassed::error("the proxy saw no write to tear"));
+            return Err(NotPassed::error("the proxy saw no write to cut the connection at"));
         }
         Ok(writes)
     }
@@ -111,7 +111,7 @@ impl<'a> Trial<'a> {
                 None => break,
             }
         }
-        Err(NotPassed::error("the call's writes did not come again, so they were not torn"))
+        Err(NotPassed::error("the call's writes did not come again, so no connection was cut"))
     }
 
     /// Makes a call through the wire. Torn, it may end in any way; untorn, it has to run. A write that

@@ -25,7 +25,7 @@ use crate::{interrupt, policy_file};
 pub struct Args {
     /// The policy [default: CTRLRUN_CONFIG, else ./ctrlrun.yaml]
     policy: Option<PathBuf>,
-    /// Grade a built-in policy that uses every feature
+    /// Use a built-in policy that has every feature
     #[arg(long, conflicts_with_all = ["policy", "authority"])]
     example: bool,
     /// Grade any service from a gate file, with no policy or driver; `ctrlrun init --gate` writes one
@@ -34,7 +34,7 @@ pub struct Args {
     /// A separate document that holds the grants
     #[arg(long, value_name = "FILE")]
     authority: Option<PathBuf>,
-    /// Play only these: G3, G2/keyless-replay or G4/*, separated by commas
+    /// Play only these guarantees or scenarios: G3, G2/keyless-replay or G4/*, separated by commas
     #[arg(long, value_name = "IDS")]
     only: Option<Selection>,
     /// The guarantees to grade: v5 is G1 to G24, v6 is G1 to G27, and v7 is G1 to G32 [default: v5,
@@ -45,16 +45,18 @@ pub struct Args {
     /// sqlite, or for a gate a throwaway server]
     #[arg(long, value_name = "URL")]
     store_url: Option<String>,
-    /// Grade the deployment behind this shell command, not the reference kernel
+    /// Grade your gate through this driver, a shell command, and not the reference kernel
     #[arg(long, value_name = "CMD", conflicts_with = "python")]
     driver: Option<OsString>,
     /// Grade the `ctrlrun` package of this Python interpreter
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
-    /// Judge only what reaches the remote; differences in replies and records become notes
+    /// Judge only what reaches the remote, where actions take effect. Differences in replies and
+    /// records become notes
     #[arg(long)]
     safety_only: bool,
-    /// Generate this many histories, and play the scenarios that take long
+    /// Also play this many histories (random sequences of calls and faults), and the scenarios
+    /// that take long
     #[arg(long, value_name = "N")]
     explore: Option<NonZero<u64>>,
     /// Generate other histories than the usual ones [default: 1]
@@ -79,7 +81,8 @@ pub struct Args {
     /// Scenarios that are expected to fail, each with a reason
     #[arg(long, value_name = "FILE")]
     known_failures: Option<PathBuf>,
-    /// Leave out the clauses that the policy does not reach, instead of playing them on the example
+    /// Leave out the scenarios that the policy has no action for, instead of playing them on the
+    /// built-in policy
     #[arg(long)]
     policy_only: bool,
     #[command(flatten)]
@@ -132,17 +135,8 @@ fn grade_gate(args: &Args, path: &PathBuf) -> Outcome {
         args.script.iter().map(|path| GateScript::read(path)).collect::<Result<_, _>>()?;
     // A gate may act from a timer, as a deployment behind a driver may.
     let usual = Options::new(Deployment::Driver(OsString::new()));
-    let Options {
-        only,
-        known_failures,
-        explore,
-        seed,
-        counterexamples,
-        drain,
-        patience,
-        rerun,
-        ..
-    } = args.with_common_flags(usual, ["--gate".into(), path.display().to_string()])?;
+    let common = args.with_common_flags(usual, ["--gate".into(), path.display().to_string()])?;
+    let mut options = GateOptions { store_url: args.store_url.clone(), scripts, common };
     let scenarios = gate::ATTACKS.iter().map(|attack| attack.id).collect();
     let run = Run {
         inputs: vec![path],
@@ -152,23 +146,10 @@ fn grade_gate(args: &Args, path: &PathBuf) -> Outcome {
         checks: Vec::new(),
     };
     args.grade(run, Report::Gate, |interrupted, progress| {
-        let store_url = args.store_url.clone();
-        let options = GateOptions {
-            store_url,
-            only,
-            scripts,
-            known_failures,
-            explore,
-            seed,
-            counterexamples,
-            drain,
-            patience,
-            rerun,
-            interrupted,
-        };
-        let further = Further::new(options.only.catalogue(args.catalogue.unwrap_or_default()));
+        options.common.interrupted = interrupted;
+        let rows = options.common.only.catalogue(args.catalogue.unwrap_or_default());
         let (report, exploration) = gate::grade(&file, &options, progress)?;
-        Ok(Graded { report, further, exploration })
+        Ok(Graded { report, further: Further::new(rows), exploration })
     })
 }
 

@@ -1,4 +1,4 @@
-//! The GitHub Action: its own scripts, run as a runner would run them.
+//! The GitHub Action and the GitLab recipe: their own scripts, run as a runner would run them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -24,6 +24,8 @@ fn action() -> Value {
 struct Job {
     folder: TempDir,
     context: BTreeMap<String, String>,
+    /// What the runner sets, in the environment and in the context.
+    runner: Vec<(&'static str, &'static str)>,
     log: String,
 }
 
@@ -32,6 +34,7 @@ impl Job {
         let job = Self {
             folder: tempfile::tempdir().unwrap(),
             context: BTreeMap::new(),
+            runner: Vec::new(),
             log: String::new(),
         };
         fs::write(job.path("ctrlrun.yaml"), POLICY).unwrap();
@@ -65,6 +68,7 @@ impl Job {
             defaults.chain([("binary", env!("CARGO_BIN_EXE_ctrlrun"))]).chain(with.iter().copied());
         self.context =
             inputs.map(|(name, value)| (format!("inputs.{name}"), value.to_owned())).collect();
+        self.context.extend(self.runner.iter().map(|&(name, value)| (name.into(), value.into())));
 
         for step in action["runs"]["steps"].as_array().unwrap() {
             let Some(script) = step["run"].as_str() else { continue };
@@ -79,6 +83,7 @@ impl Job {
                     "PATH",
                     format!("{}:{}", self.path("").display(), std::env::var("PATH").unwrap()),
                 )
+                .envs(self.runner.iter().copied())
                 .env("GITHUB_ACTION_PATH", repository())
                 .env("GITHUB_OUTPUT", self.path("output"))
                 .env("GITHUB_STEP_SUMMARY", self.path("summary"))
@@ -96,6 +101,28 @@ impl Job {
             }
         }
         0
+    }
+
+    /// An input of the step that uses another action, with its expressions filled in.
+    fn passed_to(&self, other: &str, input: &str) -> String {
+        let action = action();
+        let mut steps = action["runs"]["steps"].as_array().unwrap().iter();
+        let step = steps.find(|it| it["uses"].as_str().is_some_and(|uses| uses.starts_with(other)));
+        let parts = step.unwrap()["with"][input].as_str().unwrap().split("${{");
+        let filled = |part: &str| match part.split_once("}}") {
+            Some((name, rest)) => self.value(&name.into()) + rest,
+            None => part.to_owned(),
+        };
+        parts.map(filled).collect()
+    }
+
+    /// Puts a service of `gates/stdlib` in the workspace, with `gate.yaml` for it.
+    fn with_gate(self, name: &str) -> Self {
+        let shipped = repository().join("gates/stdlib").join(name);
+        fs::copy(shipped.with_extension("py"), self.path(&format!("{name}.py"))).unwrap();
+        fs::copy(shipped.with_extension("yaml"), self.path("gate.yaml")).unwrap();
+        fs::remove_file(self.path("ctrlrun.yaml")).unwrap();
+        self
     }
 
     fn program(&self, name: &str, script: &str) {
@@ -140,6 +167,87 @@ fn an_unmet_requirement_fails_the_job_and_inputs_stay_text() {
     assert_eq!(code, 1, "{}", job.log);
     assert!(job.read("summary").contains("G3 is required") && !job.path("ran").exists());
     assert_eq!([job.output("passed"), job.output("badge-message")], ["1", ""]);
+}
+
+#[test]
+fn it_grades_and_explores_a_gate_file_with_no_policy_and_no_package() {
+    let mut job = Job::new().with_gate("broken");
+    job.program("python", "touch installed");
+    let only = ("only", "G3/repeat,G5/explored/*");
+    let code = job.run(&[("gate", "gate.yaml"), only, ("explore", "12"), ("seed", "3")]);
+    assert_eq!(code, 1, "{}", job.log);
+    let report: Value = job.read("verify-report.json").parse().unwrap();
+    assert_eq!([&report["explored"]["histories"], &report["explored"]["seed"]], [12, 3]);
+    let saved = report["explored"]["counterexamples"][0].as_str().unwrap();
+    let uploaded = job.passed_to("actions/upload-artifact", "path");
+    assert!(uploaded.lines().any(|path| Path::new(saved).starts_with(path)), "{saved}");
+    assert!(job.path(saved).is_file() && !job.path("installed").exists());
+
+    assert_eq!(job.run(&[("gate", "gate.yaml"), ("only", "G3/repeat")]), 0, "{}", job.log);
+    assert!(!job.path(saved).exists());
+}
+
+#[test]
+fn runs_in_a_matrix_or_with_a_label_have_names_of_their_own() {
+    let names = |place: [&'static str; 3], with: &[(&str, &str)]| {
+        let mut job = Job::new();
+        job.runner.extend(
+            ["github.job", "strategy.job-index", "strategy.job-total"].into_iter().zip(place),
+        );
+        assert_eq!(job.run(&[&[("install", ""), ("only", "G6/unlisted")], with].concat()), 0);
+        let artifact = job.passed_to("actions/upload-artifact", "name");
+        assert_eq!(artifact, job.output("artifact-name"));
+        let report = job.read("verify-report.xml");
+        let label = report.split_once("G6 unknown action refused").unwrap().1.split('"').next();
+        [artifact, label.unwrap().to_owned()]
+    };
+    assert_eq!(names(["grade", "0", "1"], &[]), ["ctrlrun-verify", ""]);
+    assert_eq!(names(["grade", "0", "2"], &[]), ["ctrlrun-verify-grade-0", " [grade-0]"]);
+    assert_eq!(names(["grade", "1", "2"], &[("artifact-name", "mine")]), ["mine", " [grade-1]"]);
+    assert_eq!(
+        names(["grade", "1", "2"], &[("junit-label", "a/b\\c:*\nd=$HOME")]),
+        ["ctrlrun-verify-a_b_c__ d=$HOME-grade-1", " [a/b\\c:* d=$HOME]"]
+    );
+}
+
+#[test]
+fn a_cached_binary_is_for_one_image_and_one_glibc() {
+    let key = |image, glibc| {
+        let mut job = Job::new();
+        job.runner.push(("ImageOS", image));
+        job.program("getconf", &format!("echo glibc {glibc}"));
+        assert_eq!(job.run(&[("install", ""), ("binary", "true")]), 0, "{}", job.log);
+        job.passed_to("actions/cache", "key")
+    };
+    let usual = key("ubuntu24", "2.39");
+    assert_eq!(usual, key("ubuntu24", "2.39"));
+    assert_ne!(usual, key("ubuntu22", "2.39"));
+    assert_ne!(usual, key("ubuntu24", "2.36"));
+}
+
+#[test]
+fn the_gitlab_recipe_grades_a_gate_file_and_labels_its_report() {
+    let manual = fs::read_to_string(repository().join("docs/ci.md")).unwrap();
+    let section = manual.split_once("## GitLab CI").unwrap().1;
+    let recipe = section.split("```").find_map(|block| block.strip_prefix("yaml\n")).unwrap();
+    let recipe = Source::new("recipe", recipe).value().unwrap();
+    let job = Job::new().with_gate("mended");
+    fs::create_dir_all(job.path(".tools/bin")).unwrap();
+    symlink(env!("CARGO_BIN_EXE_ctrlrun"), job.path(".tools/bin/ctrlrun")).unwrap();
+
+    let shared = &recipe[".ctrlrun"];
+    let mut shell = Command::new("bash");
+    let lines = shared["script"].as_array().unwrap().iter().map(|line| line.as_str().unwrap());
+    shell.args(["-ec", &lines.collect::<Vec<_>>().join("\n")]).current_dir(&job.folder);
+    for variables in [&shared["variables"], &recipe["gate"]["variables"]] {
+        shell.envs(
+            variables.as_object().unwrap().iter().map(|(name, it)| (name, it.as_str().unwrap())),
+        );
+    }
+    let ran = shell.env("CI_JOB_NAME", "gate: [a, b]").env("EXPLORE", "2").output().unwrap();
+    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+    let report = job.read(shared["artifacts"]["reports"]["junit"].as_str().unwrap());
+    assert!(report.contains("refused [gate: [a, b]]\"") && report.contains("explored.seed"));
 }
 
 #[test]

@@ -65,5 +65,6 @@ smoke!(
     protocol_line,
     postgres_frames,
     redis_commands,
-    gate_file
+    gate_file,
+    script
 );

@@ -37,6 +37,28 @@ fn a_hostile_action_name_stays_text() {
 }
 
 #[test]
+fn junit_labels_keep_every_case_of_two_runs_apart() {
+    let project = with_actions("pay: {decision: allow}");
+    project.gate();
+    let names = |command: &str, label: &str| {
+        project.run(&format!("{command} --require G3 --junit r.xml{label}"));
+        let report = fs::read_to_string(project.path("r.xml")).unwrap();
+        let tags = report.lines().filter(|line| line.trim_start().starts_with("<test"));
+        let name = |tag: &str| tag.split(" name=\"").nth(1)?.split('"').next().map(str::to_owned);
+        tags.map(|tag| name(tag).unwrap()).collect::<Vec<_>>()
+    };
+    for command in ["verify --only G3,G6", "audit"] {
+        let plain = names(command, "");
+        assert!(plain.iter().any(|name| name.starts_with("unmet_requirement")), "{plain:?}");
+        let labelled = plain.iter().map(|name| format!(r"{name} [&lt;pg&quot;\u{{1b}}]"));
+        assert_eq!(names(command, " --junit-label <pg\"\u{1b}"), labelled.collect::<Vec<_>>());
+    }
+    // An empty label is most likely a variable that was not set.
+    project.fails("verify --junit r.xml --junit-label=", 2, "a value is required");
+    project.fails("verify --junit-label pg", 2, "--junit <FILE>");
+}
+
+#[test]
 fn a_report_that_would_be_lost_or_do_harm_is_refused_before_the_run() {
     let project = with_actions("pay: {decision: allow}");
     let policy = fs::read(project.path("ctrlrun.yaml")).unwrap();

@@ -40,7 +40,7 @@ impl Stopped {
 
 fn not_held() -> Error {
     Error::Unsupported(
-        "the racer could not be held: SIGSTOP does not reach a driver behind a relay, which races \
+        "no race could be forced: SIGSTOP does not reach a driver behind a relay, which races \
          on SQLite need. Start it directly, or give --store-url a Postgres URL"
             .into(),
     )

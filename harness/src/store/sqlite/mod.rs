@@ -38,7 +38,7 @@ impl Backend for Sqlite {
         match feature {
             StoreFeature::ForcedRace | StoreFeature::OneLock => None,
             StoreFeature::TornConnection => {
-                Some("it needs a connection to tear: give --store-url a Postgres URL")
+                Some("it needs a connection to cut: give --store-url a Postgres URL")
             }
             StoreFeature::RowLocks => {
                 Some("it needs a store that two can write at once: give --store-url a Postgres URL")

@@ -51,8 +51,8 @@ pub fn explore(
     options: &GateOptions,
     progress: &dyn Fn(Progress),
 ) -> Result<Explored, RunError> {
-    let Some(histories) = options.explore else {
-        let named = RULES.iter().filter(|rule| options.only.spells_out(rule.id()));
+    let Some(histories) = options.common.explore else {
+        let named = RULES.iter().filter(|rule| options.common.only.spells_out(rule.id()));
         let why = || Some("it is played only with --explore".into());
         let rows =
             named.map(|rule| (rule.guarantee(), rows::row(*rule, Status::NotApplicable, why())));
@@ -61,7 +61,7 @@ pub fn explore(
     let repertoire = Repertoire::of(t.gate(), t.mishaps());
     let (mut tried, mut reached, mut error) = (Vec::new(), BTreeSet::new(), None);
     for number in 1..=histories.get() {
-        let steps = repertoire.history(options.seed, number);
+        let steps = repertoire.history(options.common.seed, number);
         let (recorded, ended) =
             t.play(None, |t| play::play(t, &steps).map(|it| reached.extend(it)));
         tried.push(Tried { number, steps, recorded });
@@ -74,7 +74,7 @@ pub fn explore(
     t.sandbox.drain().map_err(|_| RunError::Interrupted)?;
 
     let mut exploration = Exploration::default();
-    (exploration.seed, exploration.histories) = (options.seed, tried.len() as u64);
+    (exploration.seed, exploration.histories) = (options.common.seed, tried.len() as u64);
     exploration.steps = tried.iter().map(|it| it.steps.len() as u64).sum();
     (exploration.reached, exploration.never_reached) =
         repertoire.names().into_iter().partition(|it| reached.contains(it));
@@ -92,12 +92,12 @@ pub fn explore(
                 &failed,
                 options,
             )?);
-        } else if !options.only.includes(rule.id()) {
+        } else if !options.common.only.includes(rule.id()) {
             continue;
         } else if error.is_some() {
             (result.status, result.reason) = (Status::Error, error.clone());
         } else if !tried.iter().any(|it| exercises(t, &it.recorded, rule)) {
-            if !options.only.spells_out(rule.id()) {
+            if !options.common.only.spells_out(rule.id()) {
                 continue;
             }
             (result.status, result.reason) =
@@ -149,7 +149,7 @@ fn report_failures(
     failed: &[&Tried],
     options: &GateOptions,
 ) -> Result<Vec<String>, RunError> {
-    let wanted = if options.counterexamples.is_some() { MOST_SAVED } else { 1 };
+    let wanted = if options.common.counterexamples.is_some() { MOST_SAVED } else { 1 };
     let mut shortest = failed.to_vec();
     shortest.sort_by_key(|it| it.steps.len());
     let mut examples: Vec<_> =
@@ -157,12 +157,12 @@ fn report_failures(
     examples.sort_by_key(|(steps, _)| (steps.len(), script::text("", steps)));
     examples.dedup_by(|a, b| a.0 == b.0);
     let texts = examples.iter().map(|(steps, _)| script::text(rule.claim(), steps));
-    let saved = rows::save(rule, texts, options.counterexamples.as_deref())?;
+    let saved = rows::save(rule, texts, options.common.counterexamples.as_deref())?;
     let saved: Vec<_> = saved.iter().map(|path| path.display().to_string()).collect();
 
     let again = match saved.first() {
         Some(path) => vec!["--script".into(), path.clone()],
-        None => rows::explore_again(failed[0].number, options.seed, &options.only),
+        None => rows::explore_again(failed[0].number, options.common.seed, &options.common.only),
     };
     result.notes.push(format!(
         "{} of the histories broke it, first number {}",
@@ -178,7 +178,7 @@ fn report_failures(
         .next()
         .or_else(|| breach(t, &failed[0].recorded, rule));
     for (history, violation) in shown.into_iter() {
-        fail(result, &history, violation, &[options.rerun.clone(), again.clone()].concat());
+        fail(result, &history, violation, &[options.common.rerun.clone(), again.clone()].concat());
     }
     Ok(saved)
 }

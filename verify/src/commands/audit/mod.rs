@@ -140,8 +140,8 @@ pub fn run(args: Args, given: &ArgMatches) -> Outcome {
 /// The options that were given, in one order. The store is left out, since its URL may hold a
 /// password, and so is where the reports go, which changes nothing in them.
 fn flags(given: &ArgMatches) -> Vec<String> {
-    const LEFT_OUT: [&str; 7] =
-        ["store-url", "json", "junit", "html", "markdown", "badge", "workpapers"];
+    const LEFT_OUT: [&str; 8] =
+        ["store-url", "json", "junit", "junit-label", "html", "markdown", "badge", "workpapers"];
     let command = <Args as clap::Args>::augment_args(clap::Command::new("audit"));
     let mut words = Vec::new();
     for option in command.get_arguments() {

@@ -1,7 +1,8 @@
 # yaml-language-server: $schema=gate.schema.json
 #
 # Describes a service that stands in front of an action. `ctrlrun verify --gate gate.yaml` starts two
-# workers of it, calls them as a client, and stands behind them as the provider.
+# workers of it, calls them as a client, and stands behind them as the remote: the outside system,
+# such as a payment provider, where the action takes effect.
 name: my-gate
 
 # Starts one worker, with /bin/sh, in this file's folder. It has to listen on {port}.
@@ -29,7 +30,7 @@ call:
 #   present: { post: /payouts, json: { id: "{key}", amount: "{amount}", approval: "{ticket}" } }
 
 # For MCP, say `mcp: /mcp` or `mcp: stdio`, and write a step as
-# { tool: refund, arguments: { id: "{key}", amount: "{amount}" } }. The provider's own is {remote}/mcp.
+# { tool: refund, arguments: { id: "{key}", amount: "{amount}" } }. The remote's own is {remote}/mcp.
 
 # cap: 500000 # the most that may run in all
-# remote: { dedupes: Idempotency-Key } # if the provider runs one value of this header once
+# remote: { dedupes: Idempotency-Key } # if the remote runs one value of this header once

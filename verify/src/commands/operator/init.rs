@@ -52,7 +52,8 @@ fn write_policy() -> Outcome {
             format!(
                 "wrote {POLICY}, and {FOLDER}/ for the store; keep that folder out of version control"
             ),
-            "next: list your agent's actions in the policy, then run `ctrlrun verify`".to_owned(),
+            "next: list your agent's actions in the policy, then run `ctrlrun policy check`"
+                .to_owned(),
         ]),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             Err(unwritten(POLICY, &error))

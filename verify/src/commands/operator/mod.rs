@@ -35,25 +35,25 @@ const LOCAL: &str = "cli:local";
 pub enum Command {
     /// Write a starter ctrlrun.yaml, or a gate file
     Init(init::Args),
-    /// List the requests that wait, and what a yes would permit
+    /// List the requests that wait for approval, and what a yes would permit
     Approvals(approvals::Args),
-    /// Say yes to a request
+    /// Say yes to a request for approval
     Approve(answer::ApproveArgs),
-    /// Say no to a request
+    /// Say no to a request for approval
     Deny(answer::Args),
-    /// List a store's effects
+    /// List a store's effect keys, and what became of each
     Effects(effects::Args),
-    /// Say what became of an ambiguous effect
+    /// Say whether an ambiguous effect, one whose outcome is unknown, happened
     Resolve(resolve::Args),
     /// List a store's receipts, or check their chain
     Receipts(receipts::Args),
     /// Show an action's history, a grant's budgets or a delegation's chain
     Inspect(inspect::Args),
-    /// Hand on part of a grant
+    /// Hand part of a grant to another agent
     Delegate(delegate::Args),
     /// Revoke delegations, and all beneath them
     Revoke(revoke::Args),
-    /// Record the chain's head with a provider outside the store, or check the store against it
+    /// Record the head of the receipts' chain outside the store, or check the store against that
     Anchor(anchor::Args),
     /// Delete the oldest receipts, and leave an anchored checkpoint
     Prune(prune::Args),

@@ -56,7 +56,7 @@ fn behind_a_relay_a_race_is_forced_or_is_said_not_to_be() {
     let report = graded(&behind("detaches"), "G4/race,G4/in-progress,G5/crash-before-acting");
     assert_eq!(report.scenarios("pass"), ["G4/in-progress"]);
     for (id, why) in
-        [("G4/race", "could not be held"), ("G5/crash-before-acting", "outlived SIGKILL")]
+        [("G4/race", "no race could be forced"), ("G5/crash-before-acting", "outlived SIGKILL")]
     {
         assert!(report.scenario(id)["reason"].as_str().unwrap().contains(why), "{id}");
     }
