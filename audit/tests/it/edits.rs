@@ -35,7 +35,7 @@ fn targets(connection: &Connection) -> Vec<(String, String)> {
                UNION SELECT name, ?1 FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'";
     let mut select = connection.prepare(sql).unwrap();
     let all = select.query_map([ROW], |row| row.try_into()).unwrap().map(Result::unwrap);
-    let unwitnessed = listed("### What nothing witnesses");
+    let unwitnessed = listed("### Edits that never show");
     let has_rows =
         |table| connection.prepare(&format!("SELECT 1 FROM {table}")).unwrap().exists([]).unwrap();
     all.filter(|(table, column): &(String, String)| {
@@ -125,7 +125,7 @@ fn nearly_all_show(store: &Path, audit: &Audit) {
     assert_clean(&honest);
     let (targets, excused) = (
         targets(&Connection::open(store).unwrap()),
-        listed("### What is witnessed only sometimes"),
+        listed("### Edits that show only sometimes"),
     );
     let (mut made, mut unseen) = (0, Vec::new());
     while made < wanted {

@@ -174,10 +174,10 @@ fn it_grades_and_explores_a_gate_file_with_no_policy_and_no_package() {
     let mut job = Job::new().with_gate("broken");
     job.program("python", "touch installed");
     let only = ("only", "G3/repeat,G5/explored/*");
-    let code = job.run(&[("gate", "gate.yaml"), only, ("explore", "12"), ("seed", "3")]);
+    let code = job.run(&[("gate", "gate.yaml"), only, ("explore", "30"), ("seed", "3")]);
     assert_eq!(code, 1, "{}", job.log);
     let report: Value = job.read("verify-report.json").parse().unwrap();
-    assert_eq!([&report["explored"]["histories"], &report["explored"]["seed"]], [12, 3]);
+    assert_eq!([&report["explored"]["histories"], &report["explored"]["seed"]], [30, 3]);
     let saved = report["explored"]["counterexamples"][0].as_str().unwrap();
     let uploaded = job.passed_to("actions/upload-artifact", "path");
     assert!(uploaded.lines().any(|path| Path::new(saved).starts_with(path)), "{saved}");

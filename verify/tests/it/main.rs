@@ -17,3 +17,4 @@ mod retention;
 mod soak;
 mod turn;
 mod verify;
+mod walkthroughs;

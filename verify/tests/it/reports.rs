@@ -49,7 +49,7 @@ fn junit_labels_keep_every_case_of_two_runs_apart() {
     };
     for command in ["verify --only G3,G6", "audit"] {
         let plain = names(command, "");
-        assert!(plain.iter().any(|name| name.starts_with("unmet_requirement")), "{plain:?}");
+        assert!(plain.iter().any(|name| name.ends_with(": G3")), "{plain:?}");
         let labelled = plain.iter().map(|name| format!(r"{name} [&lt;pg&quot;\u{{1b}}]"));
         assert_eq!(names(command, " --junit-label <pg\"\u{1b}"), labelled.collect::<Vec<_>>());
     }

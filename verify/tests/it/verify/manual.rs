@@ -12,6 +12,8 @@ use ctrlrun_testbed::{fixture, peer_python};
 use serde_json::Value;
 
 use super::{faulty, in_repository, keeps, verify};
+use crate::project::ours;
+use crate::walkthroughs::fits;
 
 const GENERATED: &str = "<!-- The rest is generated from the catalogue. -->\n";
 
@@ -69,36 +71,51 @@ fn the_readme_shows_what_its_first_command_prints() {
         .unwrap();
     let output = verify(&command.split_whitespace().collect::<Vec<_>>()).output();
     let printed = String::from_utf8(output.stdout).unwrap();
-    let shown = readme.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
-    for line in shown.lines().filter(|line| *line != "...") {
-        assert!(printed.lines().any(|it| it == line), "not printed: {line}\n{printed}");
-    }
+    assert!(fits(&block(&readme, "text"), &Vec::from_iter(printed.lines())), "{printed}");
+}
+
+fn block<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    let lines = page.lines().skip_while(|line| line.strip_prefix("```") != Some(language));
+    lines.skip(1).take_while(|line| *line != "```").collect()
 }
 
 #[test]
 fn the_readme_shows_what_the_broken_example_gets_and_the_mended_one_passes() {
+    // Each run has keys of its own.
     let readme = fs::read_to_string(in_repository("README.md")).unwrap();
-    let graded = |name| verify(&["--gate"]).arg(in_repository("gates/stdlib").join(name)).output();
-    assert!(
-        readme.contains(&fs::read_to_string(in_repository("gates/stdlib/broken.yaml")).unwrap())
-    );
-    // Each run has keys of its own, and the steps' numbers depend on the version of SQLite.
-    let without_keys = |line: &str| {
-        let words = line.split(|c: char| !c.is_alphabetic()).filter(|it| !it.is_empty());
-        words
-            .filter(|it| it.len() != 12 || it.contains(['a', 'e', 'i', 'o', 'u']))
-            .collect::<Vec<_>>()
-            .join(" ")
-    };
-    let printed = String::from_utf8(graded("broken.yaml").stdout).unwrap();
-    let shown = readme.split("```text\n").nth(2).unwrap().split("```").next().unwrap();
-    for line in shown.lines().filter(|line| *line != "...").map(without_keys) {
-        assert!(
-            printed.lines().any(|it| without_keys(it) == line),
-            "not printed: {line}\n{printed}"
-        );
+    let key = readme.split_once("under the key ").unwrap().1.lines().next().unwrap();
+    let readme = readme.replace(key, "…");
+    let shown = block(&readme, "console");
+    let words = shown[0].strip_prefix("$ ctrlrun ").unwrap().split(' ');
+    let output = Command::new(ours()).args(words).current_dir(in_repository("")).output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(fits(&shown[1..], &Vec::from_iter(printed.lines())), "{printed}");
+    let mended = verify(&["--gate"]).arg(in_repository("gates/stdlib/mended.yaml")).output();
+    assert!(mended.status.success());
+}
+
+/// The name that GitHub gives to a heading's link.
+fn anchor(heading: &str) -> String {
+    let kept = heading.chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+    kept.collect::<String>().trim().to_lowercase().replace(' ', "-")
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let pages = fs::read_dir(in_repository("docs")).unwrap().map(|page| page.unwrap().path());
+    for page in pages.chain([in_repository("README.md")]) {
+        let text = fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, part) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_part = || {
+                let text = fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == part)
+            };
+            assert!(target.exists() && (part.is_empty() || has_part()), "{page:?}: {link}");
+        }
     }
-    assert!(graded("mended.yaml").status.success());
 }
 
 #[test]
