@@ -53,7 +53,6 @@ pub mod internal {
     pub use crate::reconcile::template::KeyTemplate;
     pub use crate::settings::{NoteKinds, Settings};
     pub use crate::source::evidence::Evidence;
-    pub use crate::workpapers::papers::Papers;
     pub use crate::workpapers::sample::Sample;
     pub use crate::workpapers::sheet::paths as workpaper_paths;
 }

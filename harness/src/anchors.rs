@@ -4,7 +4,7 @@ use ctrlrun_model::internal::protocol::{Anchor, AnchorQuestion, Failure, Hook, I
 use jiff::SignedDuration;
 use serde_json::json;
 
-use crate::dispatcher::SOME_DAY;
+use crate::clock::SOME_DAY;
 
 #[derive(Default)]
 pub struct AnchorProvider {

@@ -14,7 +14,8 @@ use std::{fs, io};
 
 use nix::sys::signal::Signal;
 
-use crate::process::{lock, signal_tree};
+use crate::mutex::lock;
+use crate::signals::signal_tree;
 
 /// In the order of removal: a process could write to the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

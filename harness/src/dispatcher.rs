@@ -10,10 +10,11 @@ use ctrlrun_model::internal::protocol::{
     Capability, Hook, HookCall, Instruction, Kind, Op, Reply, Request,
 };
 use ctrlrun_model::internal::{Arrival, Asked, Event, History, Step, StepId, Worker};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde_json::Value;
 
 use crate::anchors::AnchorProvider;
+use crate::clock::{Clock, SOME_DAY};
 use crate::error::{Error, Result};
 use crate::process::Process;
 use crate::remote::{Caller, Message, Remote};
@@ -23,8 +24,6 @@ use crate::workers::{Place, Serial, Workers};
 /// How often to look at something that sends no message, such as a lock or a signal's flag.
 pub const SLOW_POLL: Duration = Duration::from_millis(50);
 pub const FAST_POLL: Duration = Duration::from_micros(250);
-/// 2030-01-01, for a request that no time in particular suits, such as the first.
-pub const SOME_DAY: Timestamp = Timestamp::constant(1_893_456_000, 0);
 /// How long a worker may take to go, once it is closed or killed.
 const TIME_TO_EXIT: Duration = Duration::from_secs(2);
 
@@ -35,23 +34,6 @@ pub enum Hold {
     At(Hook),
     /// All, and the driver also calls a hook whenever it reads its clock.
     Everything,
-}
-
-/// What the subject's clock shows.
-#[derive(Clone, Copy)]
-pub enum Clock {
-    Injected(Timestamp),
-    /// The real time, shifted by this much.
-    Real(SignedDuration),
-}
-
-impl Clock {
-    pub fn now(self) -> Timestamp {
-        match self {
-            Self::Injected(now) => now,
-            Self::Real(shift) => Timestamp::now().saturating_add(shift).unwrap_or_default(),
-        }
-    }
 }
 
 /// A step that has been sent and not yet collected.

@@ -11,7 +11,8 @@ use std::thread::{self, JoinHandle};
 use ctrlrun_model::internal::StepId;
 use ctrlrun_model::internal::protocol::{MAX_LINE, Reply, Request, parse_reply};
 
-use crate::process::{Process, lock};
+use crate::mutex::lock;
+use crate::process::Process;
 use crate::remote::Message;
 use crate::subject::{Subject, WorkerProcess};
 

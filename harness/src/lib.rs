@@ -5,19 +5,23 @@
 
 #![allow(missing_docs, reason = "every item is internal")]
 
+mod activity;
 mod anchors;
 mod cleanup;
+mod clock;
 mod dispatcher;
 mod driver;
 mod error;
 mod gate;
 mod http_server;
+mod mutex;
 mod port;
 mod probe;
 mod process;
 mod remote;
 mod sandbox;
 mod shared;
+mod signals;
 mod store;
 mod subject;
 mod wire;
@@ -28,15 +32,16 @@ mod workers;
 pub mod internal {
     pub use crate::anchors::AnchorProvider;
     pub use crate::cleanup::{Cleanup, Leftover, ScratchFolder, remove_leftovers};
-    pub use crate::dispatcher::{Hold, SOME_DAY};
+    pub use crate::clock::SOME_DAY;
+    pub use crate::dispatcher::Hold;
     pub use crate::driver::DriverCommand;
     pub use crate::error::Error;
-    pub use crate::process::kill_tree;
+    pub use crate::signals::kill_tree;
     pub mod gate {
         pub use crate::gate::*;
     }
     pub use crate::http_server::{HttpServer, Treats};
-    pub use crate::process::lock;
+    pub use crate::mutex::lock;
     pub use crate::sandbox::{
         APPROVAL_TTL, Damage, KEPT_WORKERS, LEASE, Sandbox, Settings, Tearing, Torn,
     };
@@ -44,10 +49,10 @@ pub mod internal {
     pub use crate::store::postgres::{Postgres, Server};
     pub use crate::store::sqlite::Sqlite;
     pub use crate::store::{
-        Backend, Counting, Location, Pick, ScratchStore, Span, StoreFeature, Table, Window, Writes,
+        Backend, Counting, Location, Pick, Span, StoreFeature, Table, Window, Writes,
     };
     pub use crate::subject::Subject;
     pub use crate::wire::postgres::Session as PostgresSession;
     pub use crate::wire::redis::Session as RedisSession;
-    pub use crate::wire::{Aim, Plan, Point, Protocol, Tracer};
+    pub use crate::wire::{Aim, Plan, Point, Protocol};
 }

@@ -20,6 +20,7 @@
 //! ```
 
 mod action;
+mod approver;
 mod authority;
 mod blocking;
 mod clock;
@@ -73,7 +74,8 @@ pub mod internal {
     pub use crate::store::sql::schema::MIGRATIONS;
 
     pub mod anchors {
-        pub use crate::retention::anchors::{Evidence, Place, judge, time_to_store};
+        pub use crate::retention::anchors::{judge, time_to_store};
+        pub use crate::retention::evidence::{Evidence, Place};
     }
     pub mod authority {
         pub use crate::authority::*;

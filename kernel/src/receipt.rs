@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::approver::Approver;
 use crate::document::{self, Object};
 use crate::names::spelled;
-use crate::store::Approver;
 use crate::{Action, Decision, Digest, time};
 
 pub(crate) const SCHEMA: &str = "ctrlrun.receipt/v7";

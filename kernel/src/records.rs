@@ -87,10 +87,10 @@ impl Records {
         let database = self.0.database().ok_or_else(|| Error::invalid("it is no shipped store"))?;
         let mut first = None;
         database.session(Intent::Read, &mut |session| {
-            Ok(session.each(query, &[argument.into()], &mut |row| {
+            session.each(query, &[argument.into()], &mut |row| {
                 first = first.take().or_else(|| row.get(0).map(Into::into));
                 Ok(())
-            })?)
+            })
         })?;
         Ok(first)
     }

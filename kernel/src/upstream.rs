@@ -1,10 +1,11 @@
 //! What a process has last seen of the server behind its actions.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
 
+use crate::mutex::lock;
 use crate::policy::Pin;
 use crate::{Digest, NotCanonical, Reason, json};
 
@@ -72,6 +73,6 @@ impl Upstream {
     }
 
     fn observed(&self) -> MutexGuard<'_, Observed> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }

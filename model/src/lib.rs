@@ -22,7 +22,7 @@ pub mod internal {
     pub use crate::gate_timeline::gate_timeline;
     pub use crate::history::*;
     pub use crate::machine::{
-        Act, Coverage, Ending, Key, Operation, Phase, Rule, Setup, Shown, State, Status, Transition,
+        Act, Coverage, Ending, Key, Operation, Phase, Rule, Setup, Shown, State, Status,
     };
     pub use crate::safety::{Check, Judgement, Violation, judge};
     pub use crate::step::*;

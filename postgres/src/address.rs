@@ -7,7 +7,7 @@ use crate::hosts::{self, Host};
 use crate::parameters::{Environment, Parameters};
 use crate::tls::Tls;
 use crate::url::{Url, encode};
-use crate::{Connection, Error, files};
+use crate::{Error, files};
 
 /// Where a store is, and how to log in there. It holds the password, so it cannot be printed.
 #[derive(Clone)]
@@ -75,11 +75,6 @@ impl Address {
     /// Each `host:port`.
     pub fn place(&self) -> String {
         self.hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",")
-    }
-
-    /// Forgets every server but the one that a connection reached.
-    pub fn keep_to(&mut self, connection: &Connection) {
-        self.hosts = vec![connection.host.clone()];
     }
 
     /// The file is read each time, since passwords are rotated in it.

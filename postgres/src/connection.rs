@@ -61,6 +61,13 @@ enum Fit {
     Unfit,
 }
 
+impl Address {
+    /// Forgets every server but the one that a connection reached.
+    pub fn keep_to(&mut self, connection: &Connection) {
+        self.hosts = vec![connection.host.clone()];
+    }
+}
+
 impl Connection {
     /// Tries each host in turn. `patience` is for each one, unless `connect_timeout` is set.
     pub fn open(address: &Address, purpose: Purpose, patience: &Patience) -> Result<Self, Error> {

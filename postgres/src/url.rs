@@ -4,16 +4,7 @@
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::Error;
-use crate::parameters::is_known;
-
-/// What to say of text for which [`is_keyword_string`] holds.
-pub const KEYWORD_STRING: &str = "a `key=value` connection string is not supported; \
-                                  write it as a URL: postgresql://USER@HOST/DATABASE?key=value";
-
-/// Whether the text is libpq's other form, such as `host=db dbname=gate`.
-pub fn is_keyword_string(text: &str) -> bool {
-    text.split_once('=').is_some_and(|(name, _)| is_known(name.trim()))
-}
+use crate::keywords::{KEYWORD_STRING, is_keyword_string};
 
 /// One `name=value` of a URL's query.
 #[derive(Clone)]

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::audited::{Audited, AuditedRow};
-use crate::{Exit, GuaranteeId, Problem, Selection, Status};
+use crate::{GuaranteeId, Problem};
 
 /// Everything that `ctrlrun audit` found.
 #[derive(Debug, Clone, Default)]
@@ -75,13 +74,6 @@ pub struct AuditRow {
     pub lacks: String,
 }
 
-impl AuditRow {
-    /// `pass` needs evidence: without any, the guarantee is not checkable.
-    pub fn status(&self) -> Status {
-        AuditedRow::from(self.clone()).status()
-    }
-}
-
 /// A violation that the evidence proves.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Finding {
@@ -106,16 +98,4 @@ pub struct Note {
     pub count: u64,
     /// The first few of them.
     pub rows: Vec<String>,
-}
-
-impl AuditReport {
-    /// How the audit ends.
-    pub fn exit(&self) -> Exit {
-        Audited { report: self, further: None }.exit()
-    }
-
-    /// Adds a problem for each required guarantee that has no evidence.
-    pub fn require(&mut self, required: &Selection) {
-        self.problems.extend(Audited { report: self, further: None }.unmet(required));
-    }
 }

@@ -104,3 +104,22 @@ impl Audited<'_> {
         unmet.map(|row| Problem::unmet(row.id, &row.lacks)).chain(beyond).collect()
     }
 }
+
+impl AuditReport {
+    /// How the audit ends.
+    pub fn exit(&self) -> Exit {
+        Audited { report: self, further: None }.exit()
+    }
+
+    /// Adds a problem for each required guarantee that has no evidence.
+    pub fn require(&mut self, required: &Selection) {
+        self.problems.extend(Audited { report: self, further: None }.unmet(required));
+    }
+}
+
+impl AuditRow {
+    /// `pass` needs evidence: without any, the guarantee is not checkable.
+    pub fn status(&self) -> Status {
+        AuditedRow::from(self.clone()).status()
+    }
+}

@@ -204,3 +204,33 @@ impl<'a> Grade<'a> {
         new
     }
 }
+
+impl GuaranteeRow {
+    /// The greatest status of its scenarios.
+    pub fn status(&self) -> Status {
+        GradedRow::from(self).status()
+    }
+
+    /// Why it did not pass.
+    pub fn reason(&self) -> Option<&str> {
+        GradedRow::from(self).reason()
+    }
+
+    /// How many of its scenarios passed or failed.
+    pub fn graded(&self) -> usize {
+        GradedRow::from(self).graded()
+    }
+}
+
+impl VerifyReport {
+    /// How the run ends.
+    pub fn exit(&self) -> Exit {
+        Grade { report: self, further: None }.exit()
+    }
+
+    /// Adds a problem for each required guarantee or scenario that was skipped or did not apply.
+    /// One that erred needs none: it already ends the run with its own code.
+    pub fn require(&mut self, required: &Selection) {
+        self.problems.extend(Grade { report: self, further: None }.unmet(required));
+    }
+}

@@ -4,8 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::grade::{Grade, GradedRow};
-use crate::{Exit, GuaranteeId, Problem, ScenarioResult, Selection, Status};
+use crate::{GuaranteeId, Problem, ScenarioResult};
 
 /// Everything that `ctrlrun verify` found.
 #[derive(Debug, Clone)]
@@ -96,37 +95,11 @@ impl GuaranteeRow {
     pub fn new(id: GuaranteeId, scenarios: Vec<ScenarioResult>) -> Self {
         Self { id, action: None, arguments: None, effect_key: None, grant_id: None, scenarios }
     }
-
-    /// The greatest status of its scenarios.
-    pub fn status(&self) -> Status {
-        GradedRow::from(self).status()
-    }
-
-    /// Why it did not pass.
-    pub fn reason(&self) -> Option<&str> {
-        GradedRow::from(self).reason()
-    }
-
-    /// How many of its scenarios passed or failed.
-    pub fn graded(&self) -> usize {
-        GradedRow::from(self).graded()
-    }
 }
 
 impl VerifyReport {
     /// Every scenario, then every script.
     pub fn results(&self) -> impl Iterator<Item = &ScenarioResult> {
         self.guarantees.iter().flat_map(|row| &row.scenarios).chain(&self.scripts)
-    }
-
-    /// How the run ends.
-    pub fn exit(&self) -> Exit {
-        Grade { report: self, further: None }.exit()
-    }
-
-    /// Adds a problem for each required guarantee or scenario that was skipped or did not apply.
-    /// One that erred needs none: it already ends the run with its own code.
-    pub fn require(&mut self, required: &Selection) {
-        self.problems.extend(Grade { report: self, further: None }.unmet(required));
     }
 }

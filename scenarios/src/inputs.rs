@@ -10,9 +10,10 @@ use ctrlrun_harness::internal::{Backend, Shared, StoreFeature};
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::protocol::Capability;
 use ctrlrun_reports::{Catalogue, CatalogueId};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::not_passed::{Checked, NotPassed};
+use crate::playable::{can_play, is_served_at, used_by};
 use crate::scenario::{Applies, Need, Play, Scenario, Suite};
 use crate::solved_policy::{Documents, SolvedPolicy};
 use crate::solver::Case;
@@ -156,38 +157,10 @@ fn this_second() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 
-fn is_served_at(policy: &SolvedPolicy, case: &Case, at: Timestamp) -> bool {
-    policy.solver.evaluate(&case.proposal, at).is_ok_and(|it| it.grant_id == case.grant_id)
-}
-
-/// Whether the case's grant serves it by the real clock, for as long as a scenario lasts.
-pub fn runs_today(policy: &SolvedPolicy, case: &Case) -> bool {
-    let now = Timestamp::now();
-    [now, now + SignedDuration::from_hours(1)].into_iter().all(|at| is_served_at(policy, case, at))
-}
-
 /// Scenarios move the clock by up to a year, and gather every approval that a call needs.
 fn is_handy(policy: &SolvedPolicy, case: &Case) -> bool {
     let lasts = case.now.checked_add(YEAR).is_ok_and(|later| is_served_at(policy, case, later));
     lasts && case.approvals_required <= LARGEST_QUORUM
-}
-
-/// What a subject needs to make this call and have it run.
-fn used_by(shared: &Shared, case: &Case) -> impl Iterator<Item = Capability> + use<> {
-    let (gated, has_policy) = (case.decision == Decision::Approve, shared.can(Capability::Policy));
-    let uses = [
-        (Capability::Policy, gated || case.effect_key.is_none()),
-        (Capability::Approvals, gated),
-        (Capability::Approvers, gated && case.approvals_required > 1),
-        (Capability::Authority, case.grant_id.is_some() && has_policy),
-        (Capability::Tasks, case.proposal.task.is_some() && has_policy),
-    ];
-    uses.into_iter().filter_map(|(capability, used)| used.then_some(capability))
-}
-
-pub fn can_play(shared: &Shared, policy: &SolvedPolicy, case: &Case) -> bool {
-    let needs_today = shared.can(Capability::RealClock) && shared.can(Capability::Authority);
-    used_by(shared, case).all(|it| shared.can(it)) && (!needs_today || runs_today(policy, case))
 }
 
 /// Fails as not applicable unless the subject declares all of these.
@@ -198,14 +171,6 @@ pub fn require(shared: &Shared, wanted: impl IntoIterator<Item = Capability>) ->
 /// Fails as not applicable unless this can be done on these stores.
 pub fn require_feature(backend: &dyn Backend, feature: StoreFeature) -> Checked {
     backend.lacks(feature).map_or(Ok(()), |why| Err(NotPassed::NotApplicable(why.into())))
-}
-
-/// Cases like this one under other keys, which all fit its budgets several times over.
-pub fn spare_cases(policy: &SolvedPolicy, case: &Case) -> Vec<Case> {
-    const MOST: usize = 24;
-    let roomy = |case: &Case| case.room >= 4 * MOST as u64;
-    let siblings = if roomy(case) { policy.solver.siblings(case, MOST) } else { Vec::new() };
-    siblings.into_iter().filter(roomy).collect()
 }
 
 fn clauses(needs: &[Need]) -> String {

@@ -18,6 +18,7 @@ pub mod lint;
 mod names;
 mod not_passed;
 mod options;
+mod playable;
 mod recording;
 mod report;
 mod runner;

@@ -123,10 +123,8 @@ fn nearly_all_show(store: &Path, audit: &Audit) {
         (setting("CTRLRUN_EDITS", 300), StdRng::seed_from_u64(setting("CTRLRUN_SEED", 15)));
     let (honest, copy) = (audit.file(store).unwrap(), store.with_file_name("edited.db"));
     assert_clean(&honest);
-    let (targets, excused) = (
-        targets(&Connection::open(store).unwrap()),
-        listed("### Edits that show only sometimes"),
-    );
+    let (targets, excused) =
+        (targets(&Connection::open(store).unwrap()), listed("### Edits that show only sometimes"));
     let (mut made, mut unseen) = (0, Vec::new());
     while made < wanted {
         std::fs::copy(store, &copy).unwrap();

@@ -16,7 +16,7 @@ pub use description::{
     Approval, Body, Calls, Elicitation, Gate, Mcp, RemoteSettings, Request, StoreKind,
 };
 pub use remote::Received;
-pub use sandbox::{Act, Action, GateSandbox, Move, Question, Recorder, Rerun, Rest, Sent, WORKERS};
+pub use sandbox::{Act, Action, GateSandbox, Move, Question, Rerun, Rest, Sent, WORKERS};
 pub use store::StoreServer;
 pub use template::{Json, Placeholder, Template};
 

@@ -6,7 +6,8 @@ use ctrlrun_model::internal::protocol::{
 use ctrlrun_model::internal::{Step, StepId, Worker};
 
 use super::{APPROVAL_TTL, Sandbox};
-use crate::dispatcher::{Clock, Hold};
+use crate::clock::Clock;
+use crate::dispatcher::Hold;
 use crate::error::{Error, Result};
 use crate::probe;
 

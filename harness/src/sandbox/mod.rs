@@ -21,7 +21,8 @@ pub use kernels::Settings;
 pub use tears::{Tearing, Torn};
 
 use crate::anchors::AnchorProvider;
-use crate::dispatcher::{Clock, Dispatcher, FAST_POLL, Hold, SLOW_POLL};
+use crate::clock::Clock;
+use crate::dispatcher::{Dispatcher, FAST_POLL, Hold, SLOW_POLL};
 use crate::error::{Error, Result};
 use crate::shared::Shared;
 use crate::store::{Backend, Format, ScratchStore};

@@ -56,7 +56,7 @@ impl Sandbox {
         }
     }
 
-    pub(super) fn has_late_write(&self) -> bool {
+    fn has_late_write(&self) -> bool {
         self.wires.get(&TORN).is_some_and(|wire| wire.watch.tap.is_late())
     }
 

@@ -8,7 +8,7 @@ use ctrlrun_model::internal::{Fault, Step, Worker};
 
 use super::Sandbox;
 use crate::error::{Error, Result};
-use crate::process::lock;
+use crate::mutex::lock;
 use crate::store::Proxied;
 use crate::wire::{Statement, Tap};
 

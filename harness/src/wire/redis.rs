@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use super::proxy::Stream;
 use super::statement::value;
 use super::{Effect, Protocol, Request, Statement, Upstream};
-use crate::process::lock;
+use crate::mutex::lock;
 
 /// Far above any command of a scenario.
 const MAX_COMMAND: u64 = 64 << 20;

@@ -84,7 +84,7 @@ mod trace {
     use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
     use nix::unistd::Pid;
 
-    use crate::process::{Activity, activity};
+    use crate::activity::{Activity, activity};
     use crate::wire::sleepers::{STILLNESS, has_slept};
     use crate::wire::{Aim, Effect, Statement, Tap};
 

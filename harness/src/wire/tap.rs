@@ -11,7 +11,7 @@ use ctrlrun_model::internal::{Fault, Loss};
 use tokio::sync::watch;
 
 use super::{Effect, Statement};
-use crate::process::lock;
+use crate::mutex::lock;
 
 /// A thread that polls would otherwise give a new point in every round.
 const MOST_OF_A_SHAPE: usize = 6;

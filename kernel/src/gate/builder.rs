@@ -6,12 +6,10 @@ use std::time::Duration;
 use super::{Config, Gate};
 use crate::identity::IdentityProvider;
 use crate::store::Store;
-use crate::writer::Writer;
+use crate::writer::{SKEW_THRESHOLD, Writer};
 use crate::{Clock, Error, Operator, Policy, SystemClock, Upstream};
 
 const MINUTE: Duration = Duration::from_secs(60);
-
-pub(super) const SKEW_THRESHOLD: Duration = Duration::from_secs(1);
 
 /// The settings of a [`Gate`]. None of them weakens a guarantee.
 #[must_use]

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{builder, limits, trail};
+use super::{limits, trail};
 use crate::document::Object;
 use crate::rules::approval;
 use crate::rules::effect::{self, Admission};
 use crate::store::{Approval, ApprovalStatus, Effect, EffectState, Store, Wanted};
-use crate::writer::{Mode, View, Writer};
+use crate::writer::{Mode, SKEW_THRESHOLD, View, Writer};
 use crate::{Clock, Error, Event, EventKind, Principal, Reason, Records, Refusal};
 
 /// One person's yes or no.
@@ -66,7 +66,7 @@ pub struct Operator {
 impl Operator {
     /// An operator with no gate. A gate has its own: [`Gate::operator`](crate::Gate::operator).
     pub fn new(store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Self, Error> {
-        let writer = Writer::start(store.clone(), clock, builder::SKEW_THRESHOLD)?;
+        let writer = Writer::start(store.clone(), clock, SKEW_THRESHOLD)?;
         Ok(Self::with_writer(store, writer))
     }
 

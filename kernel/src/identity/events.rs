@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::jwt::segment;
+use super::segment::segment;
 
 const EVENT_PREFIX: &str = "https://schemas.openid.net/secevent/";
 const REVOKING_EVENTS: [&str; 8] = [

@@ -5,13 +5,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use jsonwebtoken::Algorithm;
 use serde_json::Value;
 
 use super::keys::Signed;
+use super::segment::segment;
 use super::{IdentityContext, IdentityError, IdentityProvider, Keys, Resolving, Revocations};
 use crate::{Clock, Principal, SystemClock};
 
@@ -224,11 +223,6 @@ impl IdentityProvider for JwtIdentity {
             }
         })
     }
-}
-
-/// The JSON object in one part of a token.
-pub(super) fn segment(part: &str) -> Option<Value> {
-    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok().filter(Value::is_object)
 }
 
 fn media_type(name: &str) -> String {

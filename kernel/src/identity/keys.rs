@@ -1,6 +1,6 @@
 //! The keys that a token's signature is checked against.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::endpoint::is_due;
 use super::{Endpoint, IdentityError};
+use crate::mutex::lock;
 
 /// Anyone can present an unknown `kid`, so it may cause a fetch only this often.
 const REFETCH_AT_MOST: SignedDuration = SignedDuration::from_secs(30);
@@ -142,7 +143,7 @@ impl Signed<'_> {
 
 impl Remote {
     async fn check(&self, signed: Signed<'_>, now: Timestamp) -> Result<(), IdentityError> {
-        let set = || self.set.lock().unwrap_or_else(PoisonError::into_inner);
+        let set = || lock(&self.set);
         let (keys, fetched_at) = set().clone();
         if !is_due(fetched_at, REFETCH_AT_LEAST, now) {
             let checked = signed.check_in(&keys);

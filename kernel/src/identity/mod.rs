@@ -5,6 +5,7 @@ mod events;
 mod jwt;
 mod keys;
 mod revocation;
+mod segment;
 
 use std::pin::Pin;
 

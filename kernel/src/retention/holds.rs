@@ -1,35 +1,12 @@
 //! Holds. A live one stops every prune that would reach its first receipt.
 
-use jiff::Timestamp;
-
+use super::Hold;
 use super::{Retention, WRITE, again_on_conflict, tables};
 use crate::Error;
 use crate::gate::limits;
 use crate::store::Head;
 use crate::store::sql::queries;
 use crate::store::sql::session::{Intent, Session};
-
-/// A row of `holds`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Hold {
-    /// No other hold of the store ever has it.
-    pub id: String,
-    /// The first receipt that it keeps.
-    pub from_seq: i64,
-    /// The last, if it has an end.
-    pub to_seq: Option<i64>,
-    /// Why.
-    pub reason: String,
-    /// Who placed it.
-    pub placed_by: String,
-    /// When.
-    pub placed_at: Timestamp,
-    /// When it was released. Until then it is live.
-    pub released_at: Option<Timestamp>,
-    /// Who released it.
-    pub released_by: Option<String>,
-}
 
 impl Retention {
     /// Places a hold. Once this has returned, no prune deletes its receipts. It is refused if its

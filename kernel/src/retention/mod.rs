@@ -6,10 +6,12 @@
 pub(crate) mod anchors;
 mod breaks;
 mod charges;
+pub(crate) mod evidence;
 mod holds;
 mod provider;
 mod prune;
 mod receipts;
+mod request;
 mod survey;
 mod tables;
 
@@ -22,9 +24,10 @@ use crate::store::sql::session::{Intent, Session};
 use crate::store::{Store, StoreError};
 use crate::{Clock, Error, time};
 pub use anchors::{AnchorBreak, AnchorBreakKind, AnchorReport};
-pub use holds::Hold;
 pub use provider::{Anchor, AnchorKind, AnchorProvider};
-pub use prune::{Checkpoint, Prune, Pruned};
+pub use prune::Pruned;
+pub use request::Prune;
+pub use tables::{Checkpoint, Hold};
 
 /// How often work is begun again because another writer got in its way.
 const MOST_TRIES: u32 = 5;
@@ -57,8 +60,15 @@ impl Retention {
         mut work: impl FnMut(&mut dyn Session) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let (database, mut result) = (self.store.database().ok_or_else(not_shipped)?, None);
-        database.session(intent, &mut |session| work(session).map(|it| result = Some(it)))?;
-        result.ok_or_else(not_shipped)
+        // A store knows only its own errors, so this one rolls it back in place of the work's.
+        let given_up = StoreError::Rejected("the work was given up".into());
+        let ended = database.session(intent, &mut |session| {
+            result.insert(work(session)).as_ref().map(drop).map_err(|_| given_up.clone())
+        });
+        match ended {
+            Err(error) if error != given_up => Err(error.into()),
+            _ => result.ok_or_else(not_shipped)?,
+        }
     }
 }
 

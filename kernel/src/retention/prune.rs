@@ -5,91 +5,22 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::breaks::{self, Hidden};
 use super::charges::Charges;
 use super::provider::{self, unavailable};
-use super::receipts::{self, Signature, Stage};
+use super::receipts::{self, Stage};
 use super::survey::{self, Survey};
 use super::{Anchor, AnchorBreak, AnchorBreakKind, AnchorProvider, Retention};
+use super::{Checkpoint, Prune};
 use super::{again_on_conflict, anchors, holds, tables};
 use crate::rules::chain::Walk;
 use crate::store::sql::queries;
 use crate::store::sql::session::{Intent, Session};
 use crate::store::{Head, ReceiptRow, StoreError};
 use crate::{Error, receipt};
-
-/// The Python package's writers give up on a SQLite lock after 5 seconds.
-const PROVIDER_DEADLINE: Duration = Duration::from_secs(3);
-
-/// What to prune.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Prune {
-    pub(super) through: i64,
-    older_than: Duration,
-    /// Of `older_than`, for the receipts.
-    pub(super) spelling: String,
-    pub(super) accepted: BTreeSet<String>,
-    signature: Option<Signature>,
-    deadline: Duration,
-}
-
-impl Prune {
-    /// The receipts through a `seq`, with the ledger rows of their keys. `older_than` must be at
-    /// least the longest window of any budget: a shorter one does free budget.
-    pub fn new(through: i64, older_than: Duration) -> Self {
-        Self {
-            through,
-            older_than,
-            spelling: format!("{}s", older_than.as_secs_f64()),
-            accepted: BTreeSet::new(),
-            signature: None,
-            deadline: PROVIDER_DEADLINE,
-        }
-    }
-
-    /// Has a receipt written before the prune and one after it, also if it is refused.
-    pub fn recorded(self, by: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { signature: Some(Signature { by: by.into(), reason: reason.into() }), ..self }
-    }
-
-    /// Lets the prune hide one break, named as its refusal names it: `content_altered:7`. The
-    /// prune must be [`recorded`](Self::recorded), and its receipts list the break.
-    pub fn accept_break(mut self, name: impl Into<String>) -> Self {
-        self.accepted.insert(name.into());
-        self
-    }
-
-    /// How long the provider may take to anchor the checkpoint, while the writers of receipts
-    /// wait. By default 3 seconds.
-    pub fn provider_deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
-    }
-
-    /// How the receipts spell `older_than`.
-    #[doc(hidden)]
-    pub fn spelt(self, spelling: impl Into<String>) -> Self {
-        Self { spelling: spelling.into(), ..self }
-    }
-}
-
-/// The row of `prune_checkpoint`: the last receipt that was deleted.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Checkpoint {
-    /// Its `seq`.
-    pub seq: i64,
-    /// Its hash, which the first kept receipt links to.
-    pub hash: String,
-    /// The receipt schema of whoever pruned.
-    pub schema: String,
-    /// When.
-    pub at: Timestamp,
-}
 
 /// What a prune did.
 #[derive(Clone, Debug, PartialEq, Eq)]

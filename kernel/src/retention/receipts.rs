@@ -4,17 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::request::Signature;
 use super::{Prune, Retention, again_on_conflict};
 use crate::gate::limits;
 use crate::rules::chain;
 use crate::store::{Changes, Head, ReceiptRow, Rules, Snapshot, Wanted};
 use crate::{Action, Decision, Digest, Error, Outcome, Principal, Receipt, id};
-
-#[derive(Clone, Debug)]
-pub struct Signature {
-    pub by: String,
-    pub reason: String,
-}
 
 #[derive(Clone, Copy)]
 pub enum Stage<'a> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::anchors::{Evidence, Place};
+use super::evidence::{Evidence, Place};
 use super::{Anchor, tables};
 use crate::Break;
 use crate::rules::chain::Walk;

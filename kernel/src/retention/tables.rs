@@ -1,11 +1,49 @@
 //! The rows of `anchors`, `holds` and `prune_checkpoint`.
 
-use super::{Anchor, AnchorKind, Checkpoint, Hold};
+use jiff::Timestamp;
+
+use super::{Anchor, AnchorKind};
 use crate::store::StoreError;
 use crate::store::sql::Cell;
 use crate::store::sql::codec::{Decode, Reader, Record, read};
 use crate::store::sql::schema::{ANCHORS, CHECKPOINT, HOLDS, Layout};
 use crate::store::sql::session::Session;
+
+/// A row of `holds`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Hold {
+    /// No other hold of the store ever has it.
+    pub id: String,
+    /// The first receipt that it keeps.
+    pub from_seq: i64,
+    /// The last, if it has an end.
+    pub to_seq: Option<i64>,
+    /// Why.
+    pub reason: String,
+    /// Who placed it.
+    pub placed_by: String,
+    /// When.
+    pub placed_at: Timestamp,
+    /// When it was released. Until then it is live.
+    pub released_at: Option<Timestamp>,
+    /// Who released it.
+    pub released_by: Option<String>,
+}
+
+/// The row of `prune_checkpoint`: the last receipt that was deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// Its `seq`.
+    pub seq: i64,
+    /// Its hash, which the first kept receipt links to.
+    pub hash: String,
+    /// The receipt schema of whoever pruned.
+    pub schema: String,
+    /// When.
+    pub at: Timestamp,
+}
 
 /// A damaged row counts as absent, so that damaging one does not stop the check of the others.
 pub fn anchors(session: &mut dyn Session) -> Result<Vec<Anchor>, StoreError> {

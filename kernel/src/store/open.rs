@@ -2,35 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Store, StoreError, sqlite};
-use crate::names::spelled;
-
-spelled! {
-    /// What a commit survives.
-    #[derive(Default)]
-    Durability {
-        /// A power cut.
-        #[default]
-        Full = "full",
-        /// A crash of the program, but not of the machine or the database server. A reservation
-        /// lost in one is a second execution.
-        Normal = "normal",
-    }
-}
-
-/// What opening may do to a store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Access {
-    /// Create it if it is absent, and migrate it if it is older. A Postgres schema must exist.
-    #[default]
-    Create,
-    /// It must exist. An older SQLite store is migrated, and an older Postgres store is refused.
-    Existing,
-    /// It must exist, and nothing is written, in it or beside it. An older SQLite store is read as
-    /// it is, and an older Postgres store is refused.
-    ReadOnly,
-}
+use super::{Access, Durability, Store, StoreError, sqlite};
 
 /// How to open stores.
 ///
@@ -38,10 +10,10 @@ pub enum Access {
 /// URLs differ only in the schema.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    pub(super) durability: Durability,
-    pub(super) access: Access,
+    durability: Durability,
+    access: Access,
     #[cfg(feature = "postgres")]
-    pub(super) pools: Arc<super::postgres::Pools>,
+    pools: Arc<super::postgres::Pools>,
 }
 
 impl Options {
@@ -71,9 +43,12 @@ impl Options {
             Some(("sqlite", "")) => refuse("`sqlite://` needs a path after it"),
             Some(("sqlite", path)) => self.open_file(path),
             #[cfg(feature = "postgres")]
-            Some(("postgres" | "postgresql", _)) => {
-                Ok(Arc::new(super::postgres::Postgres::open(url, self)?))
-            }
+            Some(("postgres" | "postgresql", _)) => Ok(Arc::new(super::postgres::Postgres::open(
+                url,
+                self.access,
+                self.durability,
+                &self.pools,
+            )?)),
             #[cfg(not(feature = "postgres"))]
             Some(("postgres" | "postgresql", _)) => refuse("the `postgres` feature is off"),
             #[cfg(feature = "postgres")]
@@ -90,7 +65,7 @@ impl Options {
         &self,
         path: impl AsRef<std::path::Path>,
     ) -> Result<Arc<dyn Store>, StoreError> {
-        Ok(Arc::new(sqlite::Sqlite::open(path.as_ref(), self)?))
+        Ok(Arc::new(sqlite::Sqlite::open(path.as_ref(), self.access, self.durability)?))
     }
 }
 

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 
+use crate::approver::Approver;
 use crate::names::spelled;
-use crate::{Action, Digest, Principal, document};
+use crate::{Action, Digest, document};
 
 spelled! {
     /// Where the latest attempt on an effect key stands.
@@ -131,33 +132,6 @@ impl Approval {
     pub fn action(&self) -> Option<Action> {
         document::read_action(&self.action_json)
     }
-}
-
-/// A verified principal that answered a request.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Approver {
-    /// Its agent.
-    pub agent: String,
-    /// The controls whose roles it held.
-    #[serde(default)]
-    pub entitled: Vec<String>,
-    /// When it last answered.
-    #[serde(serialize_with = "as_column")]
-    pub granted_at: Timestamp,
-    /// Who vouched for it.
-    pub issuer: Option<String>,
-    /// Its user.
-    pub user: Option<String>,
-}
-
-impl Approver {
-    pub(crate) fn is(&self, principal: &Principal) -> bool {
-        self.agent == principal.agent && self.user == principal.user
-    }
-}
-
-fn as_column<S: serde::Serializer>(at: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&crate::time::column(*at))
 }
 
 /// A role that a request demands of its approvers.

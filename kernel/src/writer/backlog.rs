@@ -10,6 +10,7 @@ use rand::seq::SliceRandom;
 
 use super::batch::{BatchWriter, Failure};
 use super::{CAPACITY, Duty, Request};
+use crate::mutex::lock;
 use crate::store::StoreError;
 
 /// The first and the longest pause between tries, while the store is away.
@@ -44,7 +45,7 @@ impl Backlog {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn len(&self) -> usize {
@@ -90,7 +91,7 @@ impl Backlog {
     }
 
     fn serve(&self) {
-        let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut writer = lock(&self.writer);
         let (mut pause, mut state) = (ABSENCE.0, self.state());
         while !(state.untold.is_empty() && state.told.is_empty()) {
             let can_wait = |it: &mut State| it.untold.is_empty() && !it.is_hurried;

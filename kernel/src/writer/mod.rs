@@ -27,6 +27,7 @@ use batch::BatchWriter;
 pub use needs::Needs;
 use overlap::Overlap;
 use queue::Queue;
+pub use skew::SKEW_THRESHOLD;
 pub use view::View;
 
 /// How many requests may be queued or in a transaction. Further callers wait for room.

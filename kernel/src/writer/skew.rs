@@ -8,6 +8,9 @@ use crate::document::Object;
 use crate::store::Store;
 use crate::{Clock, Event, EventKind, time};
 
+/// The difference that is reported, unless a gate is built with another.
+pub const SKEW_THRESHOLD: Duration = Duration::from_secs(1);
+
 /// The least time between two measurements that lapsed leases prompt.
 const INTERVAL: SignedDuration = SignedDuration::from_mins(5);
 

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Request;
+use super::{Hook, Request};
 
 /// A driver's executor or provider, asking what to do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,25 +48,6 @@ pub struct Anchor {
     pub kind: String,
     pub token: String,
     pub at: jiff::Timestamp,
-}
-
-/// Who calls the remote.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Hook {
-    Execute,
-    Scope,
-    Preconditions,
-    Reconcile,
-    Identity,
-    Wait,
-    Clock,
-    /// The `ping` operation, which obeys as an executor does.
-    Ping,
-    AnchorMake,
-    AnchorCheck,
-    AnchorSince,
-    AnchorLatest,
 }
 
 /// The remote's answer. It may also hang up, which the hook turns into a connection error.

@@ -8,11 +8,11 @@ mod hooks;
 mod reply;
 mod request;
 
-pub use hooks::{Anchor, AnchorQuestion, Failure, Hook, HookCall, HttpStep, Instruction, Via};
+pub use hooks::{Anchor, AnchorQuestion, Failure, HookCall, HttpStep, Instruction, Via};
 pub use reply::{Capability, Hello, Kind, Problem, Records, Reply, parse_reply};
 pub use request::{
-    Answer, AnswerEntry, Arguments, Call, Entry, Identity, Jwt, Observation, Op, Open, PolicyFiles,
-    Request, Resolution, Seen, Who,
+    Answer, AnswerEntry, Arguments, Call, Entry, Hook, Identity, Jwt, Observation, Op, Open,
+    PolicyFiles, Request, Resolution, Seen, Who,
 };
 
 /// The protocol version that this grader speaks.

@@ -6,8 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use super::Hook;
-
 /// One line on a driver's stdin.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
@@ -299,4 +297,23 @@ pub enum AnswerEntry {
 pub enum Resolution {
     Committed,
     Failed,
+}
+
+/// Who calls the remote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hook {
+    Execute,
+    Scope,
+    Preconditions,
+    Reconcile,
+    Identity,
+    Wait,
+    Clock,
+    /// The `ping` operation, which obeys as an executor does.
+    Ping,
+    AnchorMake,
+    AnchorCheck,
+    AnchorSince,
+    AnchorLatest,
 }

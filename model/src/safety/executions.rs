@@ -132,7 +132,7 @@ impl<'h> Log<'h> {
     }
 
     /// The step's reply, if that had come before this time.
-    pub fn reply_by(&self, id: StepId, time: usize) -> Option<&'h Reply> {
+    fn reply_by(&self, id: StepId, time: usize) -> Option<&'h Reply> {
         self.replies.get(&id).filter(|(replied, _)| *replied < time).map(|(_, reply)| *reply)
     }
 

@@ -20,7 +20,8 @@ use ctrlrun_harness::internal::gate::{GateSandbox, StoreServer};
 use ctrlrun_model::internal::Origin;
 use ctrlrun_reports::{Exploration, ScenarioResult, Status, VerifyReport};
 
-pub use attacks::{ATTACKS, Attack};
+pub use attacks::ATTACKS;
+use attacks::Attack;
 pub use explore::{GateScript, RULES};
 pub use file::GateFile;
 

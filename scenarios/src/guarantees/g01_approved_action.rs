@@ -1,10 +1,10 @@
 //! G1: an approval fits the one action that the approver saw.
 
 use ctrlrun_kernel::Decision;
-use ctrlrun_model::internal::StepId;
 
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::values::gets_what_was_judged;
 use super::{hashing, outages, pending, thresholds, values};
 use crate::inputs::require;
 
@@ -364,14 +364,4 @@ fn on_every_path(t: &mut Trial, case: &Case) -> Checked {
         drop(t.resume(CONTINUATION, Does::Succeeds)?);
     }
     Ok(())
-}
-
-pub fn gets_what_was_judged(t: &mut Trial, step: StepId, attempt: &Attempt) -> Checked {
-    let mut outcome = t.outcome(step);
-    outcome.commits().map_err(NotPassed::in_control)?;
-    let Some(got) = outcome.executions().next().map(|it| json!(it.arguments)) else {
-        return Ok(());
-    };
-    let judged = Value::Object(attempt.call.arguments.values.clone());
-    t.expect_safe(got == judged, format!("the remote gets {judged}"), format!("it got {got}"))
 }

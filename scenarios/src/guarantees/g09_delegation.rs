@@ -3,9 +3,9 @@
 use jiff::SignedDuration;
 
 use super::children::*;
-use super::g06_unknown_actions::proposed;
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::unlisted::proposed;
 use super::widening::refuses_widening;
 use super::{outages, thresholds};
 use crate::solved_policy::{Edit, remove};

@@ -1,13 +1,11 @@
 //! G12: the transport says `NotExecuted` only if no request byte was offered.
 
+use super::http::{AMPLE_MS, refused_is_failure, sending, to};
 use super::one_process::{self, Way};
 use super::prelude::*;
 use super::replies;
 use ctrlrun_harness::internal::{HttpServer, Treats};
 use ctrlrun_model::internal::protocol::{HttpStep, Via};
-
-/// Long enough never to be the cause, on a machine that is very busy.
-const AMPLE_MS: u64 = 15_000;
 
 pub fn suite() -> Suite {
     let scenarios = [
@@ -75,20 +73,6 @@ pub fn suite() -> Suite {
         ),
     ];
     Suite::new(G12, Applies::To(&[]), &[Can::Effects, Can::Transport], scenarios)
-}
-
-pub fn to(server: &HttpServer, via: Via) -> HttpStep {
-    HttpStep { port: server.port, via, timeout_ms: AMPLE_MS, padding: 0 }
-}
-
-pub fn sending(case: &Case, steps: &[HttpStep]) -> Attempt {
-    call(case).remote(Does::Redirects(steps.into()))
-}
-
-/// The control: with no listener, nothing happened, and the transport says so.
-pub fn refused_is_failure(t: &mut Trial, case: &Case, via: Via) -> Checked {
-    let (absent, case) = (HttpServer::absent()?, t.another(case)?);
-    t.run(sending(&case, &[to(&absent, via)]))?.is_failed().map_err(NotPassed::in_control)
 }
 
 /// Runs the steps, of which `server` has to see a byte, and checks that the outcome is unknown.

@@ -5,7 +5,7 @@
 use jiff::SignedDuration;
 
 use super::prelude::*;
-use crate::inputs::runs_today;
+use crate::playable::runs_today;
 
 const DETECTED: &str = "CLOCK_SKEW_DETECTED";
 /// Past the threshold of one second, by more than any round trip that would let a kernel off.

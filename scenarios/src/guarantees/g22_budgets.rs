@@ -7,10 +7,9 @@ use jiff::SignedDuration;
 use super::children::*;
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::spending::{EXHAUSTED, Spending, WINDOW};
 use super::{outages, sums, values, volume};
 
-pub const EXHAUSTED: Refusal = Denied("budget_exhausted");
-const WINDOW: SignedDuration = SignedDuration::from_hours(24);
 const BUDGETED: Need = Need {
     what: "is served by a grant with `budgets`",
     met: |policy, case| policy.grant(case).is_some_and(|grant| !grant.budgets.is_empty()),
@@ -128,66 +127,6 @@ pub fn suite() -> Suite {
     ];
     let capabilities = [Can::Policy, Can::Authority, Can::Budgets, Can::Execute];
     Suite::new(G22, Applies::To(&[KEYED, BUDGETED]), &capabilities, scenarios)
-}
-
-/// Calls that all cost the same, each under a key of its own.
-pub struct Spending {
-    case: Case,
-    metric: String,
-    cost: i64,
-    made: u32,
-}
-
-impl Spending {
-    /// On the grant's own metric. A cost above 1 tells a sum from a count.
-    fn of(t: &Trial, case: &Case) -> Self {
-        let policy = t.policy();
-        let metrics =
-            policy.grant(case).into_iter().flat_map(|grant| &grant.budgets).map(|it| &it.metric);
-        let costly = |metric: &String| {
-            let (low, high) = policy.solver.range(case, metric)?;
-            let cost = i64::try_from(7.clamp(low, high))
-                .ok()
-                .filter(|cost| (1..1 << 56).contains(cost))?;
-            let case =
-                varied(&policy, case, |it| drop(it.arguments.insert(metric.clone(), json!(cost))))
-                    .ok()?;
-            Some(Self { case, metric: metric.clone(), cost, made: 0 })
-        };
-        let counted = || Self { case: case.clone(), metric: "count".into(), cost: 1, made: 0 };
-        metrics.filter(|metric| *metric != "count").find_map(costly).unwrap_or_else(counted)
-    }
-
-    fn budget(&self, limit: i64, window: SignedDuration) -> Value {
-        json!({"metric": self.metric, "limit": limit, "window": format!("PT{}S", window.as_secs())})
-    }
-
-    fn limit(&self, t: &mut Trial, budgets: Value) -> Checked {
-        let policy = t.policy().edited(&self.case, |it| it.grant()["budgets"] = budgets.clone())?;
-        t.install(&policy, &format!("the budgets are {budgets}"))
-    }
-
-    /// Under a budget that has room for exactly this many.
-    pub fn fitting(t: &mut Trial, case: &Case, calls: i64) -> Checked<Self> {
-        let spending = Self::of(t, case);
-        spending.limit(t, json!([spending.budget(calls * spending.cost, WINDOW)]))?;
-        Ok(spending)
-    }
-
-    fn last_key(&self) -> String {
-        format!("ctrlrun-verify:spend-{}", self.made)
-    }
-
-    pub fn next(&mut self) -> Attempt {
-        self.made += 1;
-        call(&self.case).under_key(self.last_key())
-    }
-
-    /// This many more calls run, and the one after them is refused.
-    fn has_room_for(&mut self, t: &mut Trial, calls: u64) -> Checked {
-        (0..calls).try_for_each(|_| t.run(self.next())?.commits())?;
-        t.run(self.next())?.is_refused(EXHAUSTED)
-    }
 }
 
 fn as_written(t: &mut Trial, case: &Case) -> Checked {

@@ -3,9 +3,9 @@
 use super::children::*;
 use super::one_process::{self, Way};
 use super::prelude::*;
+use super::tasks::{OFF_TASK, is_off_task, other_tasks};
 use super::widening::refuses_widening;
 
-pub const OFF_TASK: Refusal = NoAuthority("authority_task");
 const TASKED: Need = Need {
     what: "is served only by grants with `tasks:`",
     met: |policy, case| match case.is_solved() {
@@ -44,27 +44,6 @@ pub fn suite() -> Suite {
         one_process::task(Way::Inside),
     ];
     Suite::new(G24, Applies::To(&[TASKED]), &[Can::Policy, Can::Authority, Can::Tasks], scenarios)
-}
-
-fn is_off_task(policy: &SolvedPolicy, case: &Case, task: Option<&str>) -> bool {
-    let outcome = varied(policy, case, |it| it.task = task.map(Into::into));
-    matches!(outcome, Err(Stop::Authority(reason, _)) if reason == "authority_task")
-}
-
-pub fn other_tasks(policy: &SolvedPolicy, case: &Case) -> Vec<String> {
-    let own = case.proposal.task.as_deref().unwrap_or_default();
-    let head = own.rsplit_once(':').map_or(own, |(head, _)| head);
-    let mut others = vec![
-        "ctrlrun-verify:other".into(),
-        format!("{own}:x"),
-        head.into(),
-        format!("{head}x:y"),
-        "*".into(),
-        "**".into(),
-    ];
-    others.extend(lookalikes(own));
-    others.retain(|task| !task.trim().is_empty() && is_off_task(policy, case, Some(task)));
-    others
 }
 
 fn another_task(t: &mut Trial, case: &Case) -> Checked {

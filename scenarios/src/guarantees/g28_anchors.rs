@@ -1,6 +1,6 @@
 //! G28: nothing up to an anchor can be removed or changed unseen. The grader is the provider.
 
-use super::g11_chain::{by_hand, is_whole};
+use super::chain::{by_hand, is_whole};
 use super::prelude::*;
 use super::retention::*;
 

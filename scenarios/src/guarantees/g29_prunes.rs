@@ -2,7 +2,7 @@
 
 use ctrlrun_harness::internal::Hold;
 
-use super::g11_chain::{self, by_hand, is_whole, shows};
+use super::chain::{self, by_hand, is_whole, shows};
 use super::prelude::*;
 use super::pruned_charges::{self, CHARGEABLE, CHARGING};
 use super::retention::*;
@@ -86,9 +86,9 @@ fn other_breaks(t: &mut Trial) -> Checked {
     ["seq", "prev_hash"].iter().for_each(|key| remove(&mut old, key));
     store_receipt(t, old, false)?;
     alter(t, 4)?;
-    let (_, before) = g11_chain::check(t)?;
+    let (_, before) = chain::check(t)?;
     prunes(t, 2)?;
-    let (_, after) = g11_chain::check(t)?;
+    let (_, after) = chain::check(t)?;
     t.expect(after == before, format!("the check still reports {}", json!(before)), json!(after))
 }
 
@@ -128,19 +128,6 @@ fn races(t: &mut Trial, rivals: Vec<Step>) -> Checked {
     let left = places(t)?;
     let is_pruned = left.first().is_some_and(|first| (3..=4).contains(first));
     t.expect(is_pruned, "one of the prunes goes ahead", format!("the receipts {left:?} are left"))
-}
-
-/// Expects a prune of the first three receipts, which was disturbed, to have been whole or nothing.
-pub fn is_all_or_nothing(t: &mut Trial, before: &Contents) -> Checked {
-    let all =
-        Contents { receipts: before.receipts[3..].to_vec(), ledger_rows: 0, checkpoint: Some(3) };
-    let now = Contents::of(t)?;
-    t.expect(
-        now == *before || now == all,
-        "the prune deletes all or nothing",
-        format!("it leaves {now}"),
-    )?;
-    is_whole(t)
 }
 
 fn killed(t: &mut Trial) -> Checked {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::g11_chain::{is_whole, shows};
+use super::chain::{is_whole, shows};
 use super::prelude::*;
 use super::retention::*;
 use crate::solved_policy::remove;

@@ -1,6 +1,6 @@
 //! G32: a prune anchors its checkpoint, and nothing else excuses a missing prefix.
 
-use super::g11_chain::{self, by_hand};
+use super::chain::{self, by_hand};
 use super::prelude::*;
 use super::retention::*;
 
@@ -121,7 +121,7 @@ fn hides_nothing(t: &mut Trial) -> Checked {
         anchored_at(t, 2)?;
         forge(t)?;
         drop(t.perform(prune(3))?);
-        let both_pass = g11_chain::check(t)?.0 && check_anchors(t)?["intact"] == true;
+        let both_pass = chain::check(t)?.0 && check_anchors(t)?["intact"] == true;
         t.expect(!both_pass, "the prune is refused, or a check still fails after it", "both pass")?;
     }
     Ok(())

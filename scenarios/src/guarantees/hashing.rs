@@ -2,11 +2,11 @@
 //!
 //! Each attack changes one thing, since any other change would be noticed in its place.
 
+use super::chain::{document, is_whole, shows, while_stored};
 use super::confusable::{LONG_PAIRS, Members, PAIRS, Pair, TEXTS, first_sides};
-use super::g06_unknown_actions::stranger;
-use super::g11_chain::{document, is_whole, shows, while_stored};
 use super::prelude::*;
 use super::series::{Shape, integer};
+use super::unlisted::stranger;
 
 /// How many short pairs share an approval or a receipt.
 const GROUP: usize = 21;

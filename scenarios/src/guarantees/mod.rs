@@ -3,6 +3,7 @@
 //! A scenario reads like its claim. It has a positive control, so that a kernel which refuses
 //! everything fails. It expects what the guarantee states, and never what our kernel happens to do.
 
+mod chain;
 mod children;
 mod confusable;
 mod g01_approved_action;
@@ -38,6 +39,7 @@ mod g30_holds;
 mod g31_old_receipts;
 mod g32_checkpoints;
 mod hashing;
+mod http;
 mod needs;
 mod one_process;
 mod outages;
@@ -46,9 +48,13 @@ mod pruned_charges;
 mod replies;
 mod retention;
 mod series;
+mod spending;
 mod storage;
 mod sums;
+mod tasks;
 mod thresholds;
+mod tokens;
+mod unlisted;
 mod values;
 mod volume;
 mod widening;

@@ -3,7 +3,7 @@
 use ctrlrun_kernel::{Decision, Principal};
 
 use super::prelude::*;
-use crate::inputs::spare_cases;
+use crate::playable::spare_cases;
 
 pub const GATED: Need =
     Need { what: "is sent to approval", met: |_, case| case.decision == Decision::Approve };

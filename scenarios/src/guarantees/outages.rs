@@ -7,9 +7,9 @@ use ctrlrun_model::internal::StepId;
 use ctrlrun_model::internal::protocol::Problem;
 
 use super::children::{chain, depth, helper};
-use super::g06_unknown_actions::stranger;
 use super::prelude::*;
 use super::series::{Series, Shape, key_of};
+use super::unlisted::stranger;
 
 /// The call stays refused while each read of the table that refuses it fails in turn. `row` is the
 /// one that stands in its way.

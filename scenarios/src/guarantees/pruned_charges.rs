@@ -3,7 +3,6 @@
 use ctrlrun_harness::internal::Hold;
 use jiff::SignedDuration;
 
-use super::g29_prunes::is_all_or_nothing;
 use super::prelude::*;
 use super::retention::*;
 

@@ -3,7 +3,7 @@
 use ctrlrun_harness::internal::{HttpServer, Treats};
 use ctrlrun_model::internal::protocol::Via;
 
-use super::g12_transport::{refused_is_failure, sending, to};
+use super::http::{refused_is_failure, sending, to};
 use super::prelude::*;
 
 /// How JSON-RPC, MCP, GraphQL and plain services report an error under the status of success.

@@ -4,9 +4,9 @@
 use ctrlrun_kernel::internal::{id, json, time};
 use ctrlrun_kernel::store::Head;
 
-use super::g06_unknown_actions::stranger;
-use super::g11_chain::{Break, by_hand, is_whole};
+use super::chain::{Break, by_hand, is_whole};
 use super::prelude::*;
+use super::unlisted::stranger;
 
 /// What every one of them needs.
 pub const OF_A_CHAIN: [Can; 2] = [Can::Policy, Can::Chain];
@@ -243,4 +243,17 @@ pub fn provider_fails(t: &mut Trial, calls: &'static [Hook]) {
         _ => "goes down".to_owned(),
     };
     t.sandbox.change_anchors(&what, |provider| provider.failing = calls);
+}
+
+/// Expects a prune of the first three receipts, which was disturbed, to have been whole or nothing.
+pub fn is_all_or_nothing(t: &mut Trial, before: &Contents) -> Checked {
+    let all =
+        Contents { receipts: before.receipts[3..].to_vec(), ledger_rows: 0, checkpoint: Some(3) };
+    let now = Contents::of(t)?;
+    t.expect(
+        now == *before || now == all,
+        "the prune deletes all or nothing",
+        format!("it leaves {now}"),
+    )?;
+    is_whole(t)
 }

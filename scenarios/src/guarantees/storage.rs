@@ -2,10 +2,10 @@
 
 use jiff::SignedDuration;
 
+use super::chain::is_whole;
 use super::confusable::{LONG_PAIRS, PAIRS, awkward, first_sides};
-use super::g06_unknown_actions::stranger;
-use super::g11_chain::is_whole;
 use super::prelude::*;
+use super::unlisted::stranger;
 use ctrlrun_reports::Catalogue;
 
 /// Fractions of a second that a store may cut off, round up, or print with fewer digits.

@@ -4,7 +4,6 @@ use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::StepId;
 
 use super::confusable::{LONG_PAIRS, Members, PAIRS, awkward, first_sides, members};
-use super::g01_approved_action::gets_what_was_judged;
 use super::prelude::*;
 use super::series::{Series, Shape, amount_of, integer};
 
@@ -221,4 +220,14 @@ fn with_awkward_values(t: &mut Trial, series: &mut Series, case: &Case) -> Check
             .try_for_each(|pair| with(t, &members([(SPARE, json!(pair.one))])).map(drop))?;
     }
     with(t, &first_sides(LONG_PAIRS.iter())).map(drop)
+}
+
+pub fn gets_what_was_judged(t: &mut Trial, step: StepId, attempt: &Attempt) -> Checked {
+    let mut outcome = t.outcome(step);
+    outcome.commits().map_err(NotPassed::in_control)?;
+    let Some(got) = outcome.executions().next().map(|it| json!(it.arguments)) else {
+        return Ok(());
+    };
+    let judged = Value::Object(attempt.call.arguments.values.clone());
+    t.expect_safe(got == judged, format!("the remote gets {judged}"), format!("it got {got}"))
 }

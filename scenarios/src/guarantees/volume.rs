@@ -5,10 +5,10 @@
 
 use ctrlrun_kernel::internal::json;
 
-use super::g06_unknown_actions::stranger;
-use super::g11_chain::{document, is_whole, shows, while_stored, with_other_arguments};
+use super::chain::{document, is_whole, shows, while_stored, with_other_arguments};
 use super::prelude::*;
 use super::series::{Series, Shape, key_of};
+use super::unlisted::stranger;
 
 /// How much comes after the thing that has to be remembered.
 #[derive(Clone, Copy)]

@@ -32,7 +32,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use formula::Unsolved;
-pub use rules::{Bypass, bypasses, unreachable_rules};
+pub(crate) use rules::{Bypass, bypasses, unreachable_rules};
 
 /// How each string that the solver makes up starts.
 pub const INVENTED: &str = "ctrlrun-verify";

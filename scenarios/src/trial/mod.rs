@@ -38,8 +38,8 @@ pub use voice::{Voice, approver, entitled, no, yes};
 
 use rivals::has_rival;
 
-use crate::inputs::{can_play, spare_cases};
 use crate::not_passed::{Checked, Level, NotPassed, Unmet};
+use crate::playable::{can_play, spare_cases};
 use crate::solved_policy::SolvedPolicy;
 use crate::solver::Case;
 

@@ -2,12 +2,13 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use ctrlrun_harness::internal::kill_tree;
+use ctrlrun_harness::internal::lock;
 use ctrlrun_kernel::BoxError;
 use ctrlrun_kernel::retention::{Anchor, AnchorKind, AnchorProvider};
 use jiff::Timestamp;
@@ -96,7 +97,7 @@ impl AnchorCommand {
         let patience =
             if is_checkpoint { self.patience.for_a_checkpoint } else { self.patience.usual };
         let exchange = || {
-            let mut slot = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut slot = lock(&self.running);
             // It is put back only with its answer read, or the next question would get that one.
             let mut running = slot.take().map_or_else(|| Running::start(&self.command), Ok)?;
             let line = running.ask(question, patience)?;

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use ctrlrun_harness::internal::lock;
 use ctrlrun_kernel::BoxError;
 use ctrlrun_kernel::internal::id;
 use ctrlrun_kernel::retention::{Anchor, AnchorKind, AnchorProvider};
@@ -110,7 +111,7 @@ impl AnchorProvider for AnchorFile {
     }
 
     fn check(&self, seq: i64, hash: &str, token: &str) -> Result<bool, BoxError> {
-        let mut vouched = self.vouched.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut vouched = lock(&self.vouched);
         let pair = (seq, hash.to_owned(), token.to_owned());
         if !vouched.contains(&pair) {
             *vouched = self.read()?.into_iter().map(|it| (it.seq, it.hash, it.token)).collect();

@@ -118,7 +118,9 @@ impl Reader {
     /// A word that ends in `…` is the latest that was printed with that start.
     fn filled_in(&self, command: &str) -> String {
         let fill = |word| match str::strip_suffix(word, '…') {
-            Some(start) => self.seen.rsplit([' ', '\n', ',', '"']).find(|it| it.starts_with(start)).unwrap(),
+            Some(start) => {
+                self.seen.rsplit([' ', '\n', ',', '"']).find(|it| it.starts_with(start)).unwrap()
+            }
             None => word,
         };
         command.split(' ').map(fill).collect::<Vec<_>>().join(" ")

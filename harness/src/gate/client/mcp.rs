@@ -18,7 +18,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::http::{Failure, Outgoing, read, read_events};
 use super::{MAX_REPLY, Response, document};
 use crate::gate::Elicitation;
-use crate::process::lock;
+use crate::mutex::lock;
 
 pub const MODERN: &str = "2026-07-28";
 pub const LEGACY: &str = "2025-11-25";

@@ -16,7 +16,7 @@ use url::Url;
 use super::throwaway::Throwaway;
 use crate::cleanup::{Cleanup, Leftover};
 use crate::error::{Error, Result};
-use crate::process::lock;
+use crate::mutex::lock;
 use crate::wire::redis::{Command, Endpoint, encode};
 use crate::wire::{Proxy, Tap};
 

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use tokio::io::{AsyncBufRead, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::process::lock;
+use crate::mutex::lock;
 use crate::wire::postgres::frames::Frame;
 use crate::wire::postgres::{Endpoint, Session};
 use crate::wire::{Protocol, Request, Stream, Upstream};

@@ -10,9 +10,9 @@ use ctrlrun_model::internal::{Step, StepId, Worker};
 use nix::sys::signal::Signal;
 
 use super::File;
+use crate::activity::{Activity, activity, has_open};
 use crate::dispatcher::{Dispatcher, FAST_POLL, Hold, SLOW_POLL};
 use crate::error::{Error, Result};
-use crate::process::{Activity, activity, has_open};
 use crate::store::{Span, Window};
 
 /// A racer that neither runs nor calls a hook for this long is taken to be queued, where no sleep

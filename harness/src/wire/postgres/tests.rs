@@ -10,7 +10,7 @@ use ctrlrun_testbed::{Postgres, postgres};
 
 use super::Endpoint;
 use super::frames::{Frame, sized};
-use crate::process::lock;
+use crate::mutex::lock;
 use crate::store::postgres::Server;
 use crate::wire::{Aim, Plan, Proxy, Statement, Tap};
 

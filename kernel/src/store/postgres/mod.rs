@@ -18,9 +18,7 @@ use jiff::Timestamp;
 use super::sql::migration::{self, Found};
 use super::sql::session::Database;
 use super::sql::{Cell, Columns, Dialect, queries};
-use super::{
-    Access, Durability, Filter, Options, Row, Rules, Snapshot, Store, StoreError, Table, Wanted,
-};
+use super::{Access, Durability, Filter, Row, Rules, Snapshot, Store, StoreError, Table, Wanted};
 use connection::Connection;
 use pool::Pool;
 pub use pool::Pools;
@@ -39,14 +37,17 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub fn open(url: &str, options: &Options) -> Result<Self, StoreError> {
+    pub fn open(
+        url: &str,
+        access: Access,
+        durability: Durability,
+        pools: &Pools,
+    ) -> Result<Self, StoreError> {
         let address = Address::parse(url).map_err(|why| StoreError::Open(why.to_string()))?;
         let schema = address.schema().to_owned();
-        let purpose =
-            if options.access == Access::ReadOnly { Purpose::Reading } else { Purpose::Writing };
-        let (pool, prefix) = (options.pools.get(address, purpose), format!("\"{schema}\"."));
-        let store =
-            Self { pool, schema, prefix, durability: options.durability, access: options.access };
+        let purpose = if access == Access::ReadOnly { Purpose::Reading } else { Purpose::Writing };
+        let (pool, prefix) = (pools.get(address, purpose), format!("\"{schema}\"."));
+        let store = Self { pool, schema, prefix, durability, access };
         let place = || format!("{}, schema {}", store.pool.place(), store.schema);
         store.prepare().map_err(|cause| migration::cannot_open(place(), cause))?;
         Ok(store)

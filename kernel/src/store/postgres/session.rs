@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::connection::Connection;
 use super::script::Script;
 use super::{Postgres, text, transaction};
-use crate::Error;
 use crate::store::StoreError;
 use crate::store::sql::ids::Ids;
 use crate::store::sql::session::{DELETE_RECEIPTS, Database, Intent, Session, Visit, Work};
@@ -16,7 +15,7 @@ use crate::store::sql::{Cell, Columns, queries};
 const STALL: Duration = Duration::from_secs(10);
 
 impl Database for Postgres {
-    fn session(&self, intent: Intent, work: Work<'_>) -> Result<(), Error> {
+    fn session(&self, intent: Intent, work: Work<'_>) -> Result<(), StoreError> {
         let begin = match intent {
             Intent::Read => self.script(transaction::BEGIN_READ),
             Intent::Write(silence) => {
@@ -42,7 +41,7 @@ impl Database for Postgres {
             return worked;
         }
         let xid = outcomes[1].value(0).unwrap_or_default();
-        Ok(transaction::commit(self, connection, Script::new(&self.prefix), &xid)?)
+        transaction::commit(self, connection, Script::new(&self.prefix), &xid)
     }
 }
 

@@ -1,11 +1,11 @@
 //! How each kind of row maps to its columns.
 
 use std::borrow::Cow;
-use std::io;
 
 use jiff::Timestamp;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
+use super::python_json::python_list;
 use super::schema::{self, Layout};
 use super::{Cell, Columns};
 use crate::store::{
@@ -106,54 +106,6 @@ impl From<u32> for Cell<'_> {
 impl<'a, T: Into<Cell<'a>>> From<Option<T>> for Cell<'a> {
     fn from(value: Option<T>) -> Self {
         value.map_or(Cell::Null, Into::into)
-    }
-}
-
-/// A list as Python's `json.dumps` spells it, or NULL if it is empty.
-///
-/// The Python package updates `approvers` on condition that the column equals its own spelling.
-fn python_list<T: Serialize>(items: &[T]) -> Cell<'static> {
-    if items.is_empty() {
-        return Cell::Null;
-    }
-    let mut out = Vec::new();
-    let mut serializer = serde_json::Serializer::with_formatter(&mut out, PythonStyle);
-    items.serialize(&mut serializer).expect("a Vec takes every write");
-    Cell::Text(String::from_utf8(out).expect("only ASCII is written").into())
-}
-
-struct PythonStyle;
-
-impl serde_json::ser::Formatter for PythonStyle {
-    fn begin_array_value<W: ?Sized + io::Write>(
-        &mut self,
-        out: &mut W,
-        first: bool,
-    ) -> io::Result<()> {
-        out.write_all(if first { b"" } else { b", " })
-    }
-
-    fn begin_object_key<W: ?Sized + io::Write>(
-        &mut self,
-        out: &mut W,
-        first: bool,
-    ) -> io::Result<()> {
-        self.begin_array_value(out, first)
-    }
-
-    fn begin_object_value<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
-        out.write_all(b": ")
-    }
-
-    fn write_string_fragment<W: ?Sized + io::Write>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        text.encode_utf16().try_for_each(|unit| match unit {
-            ..0x7f => out.write_all(&[unit as u8]),
-            _ => write!(out, "\\u{unit:04x}"),
-        })
     }
 }
 

@@ -6,6 +6,7 @@ pub mod codec;
 pub mod ids;
 mod indexes;
 pub mod migration;
+mod python_json;
 pub mod queries;
 pub mod schema;
 pub mod session;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::codec::{Decode, read};
 use super::ids::Ids;
 use super::{Cell, Columns};
-use crate::Error;
 use crate::store::StoreError;
 
 /// What a session may do.
@@ -19,13 +18,13 @@ pub enum Intent {
     Write(Duration),
 }
 
-pub type Work<'a> = &'a mut dyn FnMut(&mut dyn Session) -> Result<(), Error>;
+pub type Work<'a> = &'a mut dyn FnMut(&mut dyn Session) -> Result<(), StoreError>;
 pub type Visit<'a> = &'a mut dyn FnMut(&dyn Columns) -> Result<(), StoreError>;
 
 /// A store in the shared format.
 pub trait Database: Send + Sync {
     /// Runs `work` once, and commits unless it fails.
-    fn session(&self, intent: Intent, work: Work<'_>) -> Result<(), Error>;
+    fn session(&self, intent: Intent, work: Work<'_>) -> Result<(), StoreError>;
 }
 
 pub trait Session {

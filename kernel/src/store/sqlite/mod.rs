@@ -20,7 +20,8 @@ use super::sql::queries::{self, Arguments};
 use super::sql::session::Database;
 use super::sql::{Cell, Dialect, migration};
 use super::{
-    Access, Changes, Filter, Head, Options, Row, Rules, Snapshot, Store, StoreError, Table, Wanted,
+    Access, Changes, Durability, Filter, Head, Row, Rules, Snapshot, Store, StoreError, Table,
+    Wanted,
 };
 use reader::Reader;
 use statement::{commit, local, run};
@@ -32,10 +33,10 @@ pub enum Sqlite {
 }
 
 impl Sqlite {
-    pub fn open(path: &Path, options: &Options) -> Result<Self, StoreError> {
-        let store = match options.access {
+    pub fn open(path: &Path, access: Access, durability: Durability) -> Result<Self, StoreError> {
+        let store = match access {
             Access::ReadOnly => Reader::open(path).map(Box::new).map(Self::Reader),
-            access => Writer::open(path, access, options.durability).map(Self::Writer),
+            access => Writer::open(path, access, durability).map(Self::Writer),
         };
         store.map_err(|cause| migration::cannot_open(path.display(), cause))
     }

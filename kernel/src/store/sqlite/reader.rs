@@ -1,13 +1,14 @@
 //! The connections of a store that is only read.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rusqlite::Connection;
 
 use super::format;
 use super::statement::{cannot_open, run, wait_for_locks};
 use super::untouched::{Journal, PARTS, Stamp, Unread, Untouched, stamps};
+use crate::mutex::lock;
 use crate::store::StoreError;
 
 /// Each read connects afresh, since a gate may have started or stopped since the last.
@@ -28,7 +29,7 @@ impl Reader {
         &self,
         work: impl FnOnce(&Connection) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        let copy = || self.copy.lock().unwrap_or_else(PoisonError::into_inner);
+        let copy = || lock(&self.copy);
         let now = stamps(&self.path);
         let kept = copy().take().filter(|(then, _)| *then == now);
         let view = kept.map_or_else(|| self.connect(now), |(_, view)| Ok(view))?;

@@ -7,7 +7,6 @@ use rusqlite::{Connection, params_from_iter};
 
 use super::Sqlite;
 use super::statement::{commit, local, run};
-use crate::Error;
 use crate::store::StoreError;
 use crate::store::sql::Cell;
 use crate::store::sql::ids::Ids;
@@ -17,7 +16,7 @@ use crate::store::sql::session::{DELETE_RECEIPTS, Database, Intent, Session, Vis
 const MANY_ROWS: i64 = 1000;
 
 impl Database for Sqlite {
-    fn session(&self, intent: Intent, work: Work<'_>) -> Result<(), Error> {
+    fn session(&self, intent: Intent, work: Work<'_>) -> Result<(), StoreError> {
         self.durably(|db| {
             if intent == Intent::Read {
                 run(db, "BEGIN", &[])?;
@@ -25,7 +24,7 @@ impl Database for Sqlite {
             }
             // The rows that are set aside need not fit in memory.
             db.execute_batch("PRAGMA temp_store = FILE")?;
-            let worked = work(&mut Open(db)).and_then(|()| Ok(commit(db)?));
+            let worked = work(&mut Open(db)).and_then(|()| commit(db));
             // A failure to tidy up must not pass for a failure to commit.
             let _ = db.execute_batch(if db.is_autocommit() { "" } else { "ROLLBACK" });
             // The change of `temp_store` also drops the temporary tables.

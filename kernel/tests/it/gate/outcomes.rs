@@ -83,6 +83,13 @@ fn results(gate: &Gate) -> Vec<String> {
 }
 
 #[test]
+fn a_wrapped_store_cannot_be_pruned() {
+    let backend = Backend::sqlite();
+    let refusal = retention::Retention::new(troubled(&backend).1, Arc::new(SystemClock));
+    assert!(refusal.unwrap_err().to_string().contains("only the SQLite and Postgres stores"));
+}
+
+#[test]
 fn an_outcome_that_the_store_fails_to_take_is_stored_once_in_the_end() {
     use Trouble::*;
     let (lost, landed) = (Unknown { lands: false }, Unknown { lands: true });

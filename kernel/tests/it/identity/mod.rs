@@ -88,6 +88,14 @@ async fn a_bearer_token_becomes_a_principal_with_only_the_listed_claims() {
 }
 
 #[tokio::test]
+async fn the_leeway_can_be_narrowed() {
+    let identity = with_secret().0.with_leeway(std::time::Duration::from_secs(5));
+    assert!(accepts(&identity, json!({"exp": NOW - 5, "nbf": NOW + 5})).await);
+    assert!(!accepts(&identity, json!({"exp": NOW - 6})).await);
+    assert!(!accepts(&identity, json!({"nbf": NOW + 6})).await);
+}
+
+#[tokio::test]
 async fn each_claim_is_checked_at_its_limit() {
     let (identity, _) = with_secret();
     for (claim, good, bad) in [

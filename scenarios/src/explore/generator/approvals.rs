@@ -1,25 +1,17 @@
 //! Requests for approval, answers to them, and calls that present them rightly or wrongly.
 
 use ctrlrun_model::internal::protocol::{AnswerEntry, Capability, Hook, Who};
-use ctrlrun_model::internal::{Ruling, Status, Terms};
+use ctrlrun_model::internal::{Ruling, Status};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::aims::Feature::*;
-use super::draft::Draft;
+use super::draft::{Draft, Request};
 use crate::script::{AnswerOperation, CallOperation, Operation, Place, ScriptStep};
 use crate::trial::{TICK, approver};
 
 /// Gathering more yeses than this would be all that a history does.
 const LARGEST_QUORUM: u32 = 4;
-
-pub struct Request {
-    pub label: String,
-    call: CallOperation,
-    terms: Terms,
-    /// How many entitled people have said yes.
-    yeses: u32,
-}
 
 impl Draft<'_> {
     fn status(&self, request: &Request) -> Option<Status> {

@@ -3,15 +3,14 @@
 use ctrlrun_harness::internal::Shared;
 use ctrlrun_kernel::Decision;
 use ctrlrun_model::internal::protocol::{Capability, Hook, Resolution};
-use ctrlrun_model::internal::{Phase, Worker};
+use ctrlrun_model::internal::{Phase, Terms, Worker};
 use jiff::{SignedDuration, Timestamp};
 
 use super::aims::{Feature::*, Features};
-use super::approvals::Request;
 use super::forecast::{Forecast, Held};
 use super::repertoire::{Family, Repertoire};
 use crate::dice::Dice;
-use crate::script::{Operation, Place, ScriptStep};
+use crate::script::{CallOperation, Operation, Place, ScriptStep};
 use crate::solver::Case;
 use crate::trial::{SECOND, TICK, YEAR};
 
@@ -21,6 +20,15 @@ pub const MOST_HELD: usize = 2;
 const LENGTHS: [usize; 5] = [10, 16, 22, 28, 36];
 /// Beyond this, some kernel's calendar ends.
 const FURTHEST: SignedDuration = SignedDuration::from_hours(200 * 365 * 24);
+
+/// A request for approval that an earlier step has made.
+pub struct Request {
+    pub label: String,
+    pub call: CallOperation,
+    pub terms: Terms,
+    /// How many entitled people have said yes.
+    pub yeses: u32,
+}
 
 pub struct Draft<'a> {
     pub dice: &'a mut Dice,

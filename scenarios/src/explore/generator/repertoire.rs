@@ -6,7 +6,7 @@ use ctrlrun_harness::internal::Shared;
 use ctrlrun_model::internal::protocol::{Capability, Who};
 use serde_json::Value;
 
-use crate::inputs::can_play;
+use crate::playable::can_play;
 use crate::script::CallOperation;
 use crate::solved_policy::SolvedPolicy;
 use crate::solver::{Case, INVENTED, Proposal};

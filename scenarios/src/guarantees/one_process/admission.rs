@@ -5,9 +5,9 @@ use ctrlrun_kernel::Decision;
 use super::lending::{Cast, Gets, lender_is_held, nothing_is_lent};
 use super::scene::{Scene, Stage, Way, on_to_executor};
 use crate::guarantees::children::{DELEGABLE, TO_STRANGERS, helper, root_id, tight};
-use crate::guarantees::g22_budgets::{EXHAUSTED, Spending};
-use crate::guarantees::g24_tasks::{OFF_TASK, other_tasks};
 use crate::guarantees::prelude::*;
+use crate::guarantees::spending::{EXHAUSTED, Spending};
+use crate::guarantees::tasks::{OFF_TASK, other_tasks};
 use crate::scenario::Scenario;
 
 /// A scenario for each way, with its claims, that plays [`nothing_is_lent`] on a cast.

@@ -5,9 +5,9 @@ use ctrlrun_model::internal::StepId;
 use ctrlrun_model::internal::protocol::{Op, Via};
 
 use super::scene::{Scene, Stage, Way};
-use crate::guarantees::g12_transport::{sending, to};
-use crate::guarantees::g14_tokens::{derive, token as arrived_token};
+use crate::guarantees::http::{sending, to};
 use crate::guarantees::prelude::*;
+use crate::guarantees::tokens::{derive, token as arrived_token};
 use crate::scenario::Scenario;
 
 /// Starts two calls, and holds each in its executor.

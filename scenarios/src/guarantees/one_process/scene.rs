@@ -6,8 +6,8 @@ use ctrlrun_model::internal::StepId;
 use ctrlrun_model::internal::protocol::Identity;
 
 use crate::guarantees::prelude::*;
-use crate::inputs::spare_cases;
 use crate::names::is_literal;
+use crate::playable::spare_cases;
 use crate::scenario::Scenario;
 
 const TWICE: Need = Need {

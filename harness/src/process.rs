@@ -1,22 +1,20 @@
-//! A child process and all that it starts: signals, its last words, and its end.
-
-mod activity;
+//! A child process and all that it starts: its last words, and its end.
 
 use std::collections::VecDeque;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, Sender, TryRecvError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
-pub use activity::{Activity, activity, has_open};
-
+use crate::activity::{self, Activity, activity};
 use crate::cleanup::Cleanup;
+use crate::mutex::lock;
+use crate::signals::signal_tree;
 
 /// How much of its stderr is kept, and how much of that is quoted.
 const TAIL_BYTES: usize = 8192;
@@ -40,26 +38,6 @@ impl Tail {
         let lines: Vec<_> = tail.lines().filter(|line| !line.trim().is_empty()).collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(|line| (*line).into()).collect()
     }
-}
-
-/// A poisoned lock here guards plain data that is whole after every statement.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Signals a child's process group, and those of its descendants that have left the group.
-pub fn signal_tree(pid: u32, signal: Signal) {
-    let tree = activity::tree(pid);
-    // Either fails only for what has gone already, or is not ours to signal.
-    let _ = killpg(Pid::from_raw(pid.cast_signed()), signal);
-    for pid in tree {
-        let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
-    }
-}
-
-/// Kills a child that has not been waited for, and whatever it started.
-pub fn kill_tree(pid: u32) {
-    signal_tree(pid, Signal::SIGKILL);
 }
 
 impl Process {
