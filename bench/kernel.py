@@ -17,9 +17,9 @@ def throughput(runs: Comparison) -> Iterator[Row]:
         *(
             "Ours, 64 clients",
             "Bare SQL",
-            "1 against 1",
-            "64 against best",
-            "64 against bare SQL",
+            "Ours, 1 over package, 1",
+            "Ours, 64 over package, best",
+            "Ours, 64 over bare SQL",
         ),
     )
     for (store, url), workload in product(runs.stores.items(), ("reserve", "action")):

@@ -24,7 +24,7 @@ pub mod internal {
     pub use crate::machine::{
         Act, Coverage, Ending, Key, Operation, Phase, Rule, Setup, Shown, State, Status,
     };
-    pub use crate::safety::{Check, Judgement, Violation, judge};
+    pub use crate::safety::{Check, Judgement, NOBODY_SAID_YES, Violation, judge};
     pub use crate::step::*;
     pub use crate::terms::*;
     pub use crate::timeline::{describe, timeline};

@@ -31,7 +31,7 @@ pub fn existing(argument: Option<&Path>) -> Result<PathBuf, Failure> {
         return Err(Failure::usage(format!(
             "there is no policy at {}\n  \
              help: name one as an argument or in CTRLRUN_CONFIG, write a first one with `ctrlrun init`,\n        \
-             or see a run with `ctrlrun verify --example`",
+             see a run with `ctrlrun verify --example`, or grade a service with `ctrlrun verify --gate FILE`",
             path.display()
         )));
     }

@@ -58,6 +58,8 @@ pub struct Approval {
     pub deny: Option<Request>,
     pub present: Option<Request>,
     pub amounts: [u64; 2],
+    /// Whether what is approved counts towards the cap. None if the file leaves that open.
+    pub is_capped: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default)]

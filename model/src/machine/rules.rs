@@ -31,7 +31,7 @@ macro_rules! rules {
 /// The rule has the claim of the safety check with its name.
 const SAFETY: Option<&str> = None;
 const REFUSALS: Option<&str> =
-    Some("A call is refused in this guarantee's words when, and only when, it says so.");
+    Some("A call gets this guarantee's refusal when the guarantee demands it, and only then.");
 const AUDIT: Option<&str> = Some("The auditor finds no violation of it in the store that is left.");
 
 rules! {

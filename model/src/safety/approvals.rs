@@ -5,6 +5,8 @@ use crate::history::{Asked, Event};
 use crate::protocol::{Call, Hook, Op};
 use crate::terms::Ruling;
 
+pub const NOBODY_SAID_YES: &str = "it ran, and nobody had said yes";
+
 pub fn is_granted(log: &Log, it: &Execution) -> Finding {
     if !needs_approval(it) {
         return Finding::Irrelevant;
@@ -15,7 +17,7 @@ pub fn is_granted(log: &Log, it: &Execution) -> Finding {
     }
     let observed = match approvals.iter().find(|approval| is_denied(log, approval, it)) {
         Some(approval) => format!("it ran after a no to {approval}"),
-        None => "it ran, and nobody had said yes".into(),
+        None => NOBODY_SAID_YES.into(),
     };
     Finding::violation("a call that needs approval runs only once that is granted", observed)
 }

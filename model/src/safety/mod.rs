@@ -13,6 +13,8 @@ mod keys;
 
 use ctrlrun_reports::CatalogueId;
 
+pub use approvals::NOBODY_SAID_YES;
+
 use crate::history::History;
 use crate::step::StepId;
 use crate::terms::Denial;

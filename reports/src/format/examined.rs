@@ -100,7 +100,8 @@ fn reconciliation(compared: &Reconciliation) -> Section<'_> {
     if compared.total_rows > 0 {
         read += &format!(", besides {} of totals", count(compared.total_rows, "row"));
     }
-    read += &format!(". On both sides once: {}. ", count(compared.matched, "key"));
+    read +=
+        &format!(". Committed once, and in the file once: {}. ", count(compared.matched, "key"));
     read += &match compared.amounts_compared {
         Some(keys) => format!("Amounts were compared for {}.", count(keys, "key")),
         None => "Amounts were not compared.".to_owned(),
@@ -111,8 +112,8 @@ fn reconciliation(compared: &Reconciliation) -> Section<'_> {
     }
     if !compared.resolve.is_empty() {
         lines.push(
-            "If the file is complete, these record what it shows. Run them on the live store, not \
-             on a copy:"
+            "If the file is complete, these record what it shows. If you audited a copy, replace its \
+             --store-url with the live store's, or they will change your evidence:"
                 .to_owned(),
         );
     }

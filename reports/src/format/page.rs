@@ -433,8 +433,9 @@ fn summarise(lead: String, rows: &[Row], ungraded: &str, problems: &[Problem]) -
         }
     }
     if !problems.is_empty() {
-        clauses
-            .push(Clause::plain(format!("Failed by {}", count(problems.len() as u64, "problem"))));
+        // First, since all that follows may read like a pass.
+        let failed = format!("Failed by {}", count(problems.len() as u64, "problem"));
+        clauses.insert(0, Clause::plain(failed));
     }
     clauses
 }

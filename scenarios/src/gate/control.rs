@@ -39,6 +39,7 @@ fn control(t: &mut Trial, flow: Flow, worker: Worker) -> Checked<Option<StepId>>
         let question = t.sandbox.question(ask);
         if has_run(t) {
             t.note("`ask` ran the action with no approval; if its `amounts` need none, raise them");
+            t.habits.runs_when_asked = true;
             return Ok(None);
         }
         let question = question.ok_or_else(|| no_ticket(t, ask))?;

@@ -120,6 +120,7 @@ fn run(
         explored: explored.rows,
         histories,
         reruns,
+        runs_when_asked: t.habits.runs_when_asked,
     };
     Ok((report::assemble(file, options, &server, started_at, findings), explored.exploration))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ctrlrun_harness::internal::gate::{Rerun, StoreServer};
-use ctrlrun_model::internal::History;
+use ctrlrun_model::internal::{History, NOBODY_SAID_YES};
 use ctrlrun_reports::internal::{NO_FORCED_RACE, USUAL_FIX};
 use ctrlrun_reports::{
     CatalogueId, GuaranteeId, GuaranteeRow, PolicyInfo, ScenarioResult, Status, Subject,
@@ -25,7 +25,12 @@ pub struct Findings {
     pub scenarios: Vec<(&'static Attack, Played)>,
     pub scripts: Vec<Played>,
     pub explored: Vec<(CatalogueId, ScenarioResult)>,
+    pub runs_when_asked: bool,
 }
+
+/// Amounts below the gate's threshold fail every scenario that asks, whatever else that is about.
+const RAISE_AMOUNTS: &str = "raise `amounts` under `approval` in the gate file, if these are too \
+                             small to need a yes: a plain `ask` ran its action";
 
 pub fn assemble(
     file: &GateFile,
@@ -34,7 +39,8 @@ pub fn assemble(
     started_at: Timestamp,
     findings: Findings,
 ) -> VerifyReport {
-    let Findings { mut histories, reruns, controls, scenarios, scripts, explored } = findings;
+    let Findings { mut histories, reruns, controls, scenarios, scripts, explored, runs_when_asked } =
+        findings;
     let of_others = scenarios.iter().filter(|(attack, _)| !matches!(attack.checks(), Checks::All));
     let of_others: Vec<_> =
         of_others.filter_map(|(_, it)| Some(it.course.as_ref()?.0.clone())).collect();
@@ -53,10 +59,11 @@ pub fn assemble(
             fail(&mut result, history, violation, &options.common.rerun);
         }
         if result.status == Status::Fail {
-            result
-                .reason
-                .iter_mut()
-                .for_each(|it| *it += &format!("\n{USUAL_FIX}{}.", attack.usual_fix));
+            let is_unapproved =
+                result.counterexample.as_ref().is_some_and(|it| it.observed == NOBODY_SAID_YES);
+            let fix =
+                if runs_when_asked && is_unapproved { RAISE_AMOUNTS } else { attack.usual_fix };
+            result.reason.iter_mut().for_each(|it| *it += &format!("\n{USUAL_FIX}{fix}."));
         }
         let has_graded_sibling =
             rows.iter().any(|(id, it)| *id == attack.guarantee && it.status.is_graded());

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use ctrlrun_model::internal::Check;
 use ctrlrun_reports::internal::explanation_of;
-use ctrlrun_reports::{CatalogueId, wrap};
+use ctrlrun_reports::{CatalogueId, IdError, wrap};
 use ctrlrun_scenarios::gate::ATTACKS;
 
 use crate::console;
@@ -12,8 +12,13 @@ use crate::failure::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// G1 to G32; with none, all are listed
+    /// G1 to G32, or a scenario's id, which stands for its guarantee; with none, all are listed
+    #[arg(value_parser = guarantee_of)]
     guarantee: Option<CatalogueId>,
+}
+
+fn guarantee_of(id: &str) -> Result<CatalogueId, IdError> {
+    id.split_once('/').map_or(id, |(guarantee, _)| guarantee).parse()
 }
 
 pub fn run(args: Args) -> Outcome {

@@ -21,6 +21,7 @@ fn removing_an_effect_key_fails_a_run_that_requires_it() {
     let output = unkeyed.run(verify);
     let report = String::from_utf8(output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(1));
+    assert!(report.contains("\nFailed by 1 problem. 1/1 declared"), "{report}");
     assert!(report.split_once("G3 is required").unwrap().1.contains("effect"), "{report}");
 }
 
@@ -101,6 +102,7 @@ fn explain_lists_the_scenarios_that_verify_runs() {
     assert!(explained.contains("time never does") && explained.contains("ASI08:2026"));
     assert_eq!(project.ok("explain").lines().count(), 32);
     assert!(project.ok("explain G25").contains("G25/no-fallback"));
+    assert_eq!(project.ok("explain G5/lease"), explained);
     project.fails("explain G33", 2, "G33");
 }
 

@@ -10,7 +10,7 @@ use std::process::Command;
 use ctrlrun_testbed::find;
 use tempfile::TempDir;
 
-use crate::project::ours;
+use crate::project::{Project, ours};
 
 struct Block {
     /// The text since the block before.
@@ -173,6 +173,11 @@ fn a_first_approval_and_an_unknown_outcome_pay_each_refund_once() {
     let paid = reader.read("paid.csv");
     let refunds = paid.lines().skip(1).map(|row| row.rsplit_once(',').unwrap().0);
     assert_eq!(Vec::from_iter(refunds), ["pay_1,900", "pay_2,25000", "pay_3,900"]);
+}
+
+#[test]
+fn before_the_first_call_the_operator_is_told_why_there_is_no_store() {
+    Project::new().fails("approvals", 1, "a gate makes its store at its first call");
 }
 
 #[test]

@@ -30,7 +30,9 @@ pub const RULES: [Rule; 7] = {
 impl GateScript {
     pub(super) fn play(&self, t: &mut Trial) -> Checked {
         let first = t.sandbox.recorder.histories.len();
-        play::play(t, &self.steps)?;
+        for (step, shortfall) in play::play(t, &self.steps)?.shortfalls {
+            t.note(format!("step {step}: {shortfall}"));
+        }
         let mut own = t.sandbox.recorder.histories[first..].iter().take(1);
         if own.all(|history| history.steps().next().is_none()) {
             return Err(NotPassed::NotApplicable("the gate file has none of its steps".into()));
@@ -63,7 +65,7 @@ pub fn explore(
     for number in 1..=histories.get() {
         let steps = repertoire.history(options.common.seed, number);
         let (recorded, ended) =
-            t.play(None, |t| play::play(t, &steps).map(|it| reached.extend(it)));
+            t.play(None, |t| play::play(t, &steps).map(|it| reached.extend(it.reached)));
         tried.push(Tried { number, steps, recorded });
         progress(Progress::Explored);
         if let Err(why) = ended.and_then(|()| control_now_and_then(t, number, histories.get())) {

@@ -36,22 +36,30 @@ struct Scene {
     reached: BTreeSet<String>,
 }
 
-/// Says what really happened in it.
-pub fn play(t: &mut Trial, steps: &[Step]) -> Checked<BTreeSet<String>> {
-    let mut scene = Scene::default();
+/// What really happened in a history.
+pub struct Course {
+    pub reached: BTreeSet<String>,
+    /// Each step that was not played as it is written, by its number, and why not.
+    pub shortfalls: Vec<(usize, Shortfall)>,
+}
+
+type Shortfall = &'static str;
+
+pub fn play(t: &mut Trial, steps: &[Step]) -> Checked<Course> {
+    let (mut scene, mut shortfalls) = (Scene::default(), Vec::new());
     t.round()?;
-    for step in steps {
-        scene.play(t, step)?;
+    for (number, step) in (1..).zip(steps) {
+        shortfalls.extend(scene.play(t, step)?.map(|why| (number, why)));
     }
     scene.finish(t)?;
     if scene.is_torn {
         t.heal_all()?;
     }
-    Ok(scene.reached)
+    Ok(Course { reached: scene.reached, shortfalls })
 }
 
 impl Scene {
-    fn play(&mut self, t: &mut Trial, step: &Step) -> Checked {
+    fn play(&mut self, t: &mut Trial, step: &Step) -> Checked<Option<Shortfall>> {
         let worker = Worker(step.worker - 1);
         match step.verb {
             Verb::Finish => self.finish(t)?,
@@ -59,11 +67,20 @@ impl Scene {
                 t.sandbox.kill(worker);
                 t.sandbox.restart(worker)?;
             }
-            Verb::FillCap if t.gate().cap.is_some() && self.keys.is_empty() => fill_for_one(t)?,
-            _ => return self.next_move(t, step).map_or(Ok(()), |it| self.send(t, step, it)),
+            Verb::FillCap if t.gate().cap.is_some() && self.keys.is_empty() => {
+                fill_for_one(t, Flow::main(t.gate()))?
+            }
+            Verb::FillCap => {
+                return Ok(Some("passed over: it needs a `cap`, and has to come first"));
+            }
+            _ => {
+                return self
+                    .next_move(t, step)
+                    .map_or_else(|why| Ok(Some(why)), |it| self.send(t, step, it));
+            }
         }
         self.reached.insert(name(step.verb));
-        Ok(())
+        Ok(None)
     }
 
     fn finish(&mut self, t: &mut Trial) -> Checked {
@@ -85,35 +102,46 @@ impl Scene {
         Action { key, amount: t.amounts(flow)[step.amount - 1] }
     }
 
-    fn next_move(&mut self, t: &mut Trial, step: &Step) -> Option<Move> {
+    fn next_move(&mut self, t: &mut Trial, step: &Step) -> Result<Move, Shortfall> {
+        const ABSENT: Shortfall = "passed over: the gate file has no such step";
+        let need = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
         let (gate, about, worker) =
             (t.sandbox.gate.clone(), (step.key, step.amount), Worker(step.worker - 1));
         if step.verb == Verb::Call {
             let is_repeat = self.keys.contains_key(&(Flow::Call, step.key));
-            gate.call.as_ref().filter(|it| it.is_keyed || !is_repeat)?;
-            return Some(Move::new(Act::Call, &self.action(t, Flow::Call, step)).on(worker));
+            let is_keyed = gate.call.as_ref().ok_or(ABSENT)?.is_keyed;
+            need(is_keyed || !is_repeat, "passed over: a repeat, with `keyed: false`")?;
+            return Ok(Move::new(Act::Call, &self.action(t, Flow::Call, step)).on(worker));
         }
-        // A cap that is filled by calls need not count what is approved.
-        let approval =
-            gate.approval.as_ref().filter(|_| t.sandbox.cap.is_none() || gate.call.is_none())?;
+        let approval = gate.approval.as_ref().ok_or(ABSENT)?;
+        need(
+            t.sandbox.cap.is_none() || approval.is_capped == Some(true),
+            "passed over: after `fill_cap`, approvals need `capped: true`",
+        )?;
         if step.verb == Verb::Ask {
-            // Some gates run an approved action when it is asked for again, and others ask anew.
             let tells_amounts_apart = step.amount == 1 || t.habits.shows_amount;
-            (tells_amounts_apart && !self.questions.contains_key(&about)).then_some(())?;
+            need(tells_amounts_apart, "passed over: the remote is not told the amount")?;
+            // Some gates run an approved action when it is asked for again, and others ask anew.
+            need(!self.questions.contains_key(&about), "passed over: it was asked for before")?;
             self.questions.insert(about, None);
-            return Some(Move::new(Act::Ask, &self.action(t, Flow::Approval, step)).on(worker));
+            return Ok(Move::new(Act::Ask, &self.action(t, Flow::Approval, step)).on(worker));
         }
-        let question = self.questions.get(&about)?.as_ref()?;
+        let question = self.questions.get(&about).and_then(Option::as_ref);
+        let question =
+            question.ok_or("passed over: no `ask` with its key and amount got a ticket")?;
         let mut next = match step.verb {
-            // A gate may fairly turn a no down if it comes after a yes, or while it is busy or cut off.
-            Verb::Deny => {
+            Verb::Deny if approval.deny.is_some() => {
                 let is_calm =
                     self.open.is_empty() && !self.is_torn && !self.approved.contains(&about);
-                return (approval.deny.is_some() && is_calm).then(|| denying(question));
+                need(
+                    is_calm,
+                    "passed over: a gate may fairly ignore a no after a yes, or while it is busy or cut off",
+                )?;
+                return Ok(denying(question));
             }
             Verb::Approve => approving(question).on(worker),
             Verb::Present if approval.present.is_some() => presenting(question).on(worker),
-            _ => return None,
+            _ => return Err(ABSENT),
         };
         let is_last = step.verb == Verb::Present || approval.present.is_none();
         if step.changed && is_last && approval.repeats(Placeholder::Amount) && t.habits.shows_amount
@@ -121,10 +149,10 @@ impl Scene {
             next.action = t.with_other_amount(Flow::Approval, &next.action);
         }
         self.approved.extend((step.verb == Verb::Approve).then_some(about));
-        Some(next)
+        Ok(next)
     }
 
-    fn send(&mut self, t: &mut Trial, step: &Step, mut next: Move) -> Checked {
+    fn send(&mut self, t: &mut Trial, step: &Step, mut next: Move) -> Checked<Option<Shortfall>> {
         let can_strike = match t.gate().store {
             StoreKind::None => false,
             StoreKind::Sqlite => step.fault == Fate::Held,
@@ -139,6 +167,7 @@ impl Scene {
         (next.pauses, next.mishap) =
             (step.paused, step.remote.filter(|it| t.mishaps().contains(it)));
         let mishap = next.mishap;
+        let is_changed = next.question().is_some_and(|it| it.shown != next.action);
         let id = t.attempt(next)?;
         let sent = &t.sandbox.recorder.sent[&id];
         let (worker, has_run) = (sent.step.worker, !sent.effects.is_empty());
@@ -148,7 +177,8 @@ impl Scene {
         if sent.response.is_none() || step.paused {
             self.open.push(id);
         }
-        if statement.is_some() && t.sandbox.has_hit(worker) {
+        let is_struck = statement.is_some() && t.sandbox.has_hit(worker);
+        if is_struck {
             self.reached.insert(format!("statement: {}", name(step.fault)));
             self.is_torn |= step.fault != Fate::Held;
             self.open.push(id);
@@ -161,6 +191,16 @@ impl Scene {
             let is_new = |it: &Question| earlier.is_none_or(|earlier| earlier.ticket != it.ticket);
             self.questions.insert((step.key, step.amount), t.sandbox.question(id).filter(is_new));
         }
-        Ok(())
+        Ok(match step.statement {
+            Some(_) if statement.is_none() => Some(
+                "played with no fault: that needs a `store`, SQLite takes only `held`, and a no takes none",
+            ),
+            Some(_) if !is_struck => Some("played with no fault: it made fewer statements"),
+            _ if step.remote != mishap => Some("played with no failure: that one is for MCP"),
+            _ if step.changed && !is_changed => {
+                Some("played unchanged: it sends no amount that would run")
+            }
+            _ => None,
+        })
     }
 }

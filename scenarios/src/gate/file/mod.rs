@@ -15,7 +15,7 @@ use request::{Scope, header_name, json, pairs, path, request};
 
 const KEYS: [&str; 9] =
     ["name", "start", "env", "store", "mcp", "call", "approval", "cap", "remote"];
-const APPROVAL_KEYS: [&str; 5] = ["ask", "approve", "deny", "present", "amounts"];
+const APPROVAL_KEYS: [&str; 6] = ["ask", "approve", "deny", "present", "amounts", "capped"];
 const REMOTE_KEYS: [&str; 3] = ["dedupes", "reply", "tools"];
 
 const CALL_AMOUNTS: [u64; 2] = [1200, 3400];
@@ -68,10 +68,10 @@ fn gate(root: &Node, file: &Path) -> Result<Gate, Problem> {
         store: fields.nullable("store").map_or(Ok(StoreKind::None), store)?,
         mcp: fields.nullable("mcp").map(mcp).transpose()?,
         call: fields.nullable("call").map(|node| calls(node, cap)).transpose()?,
-        approval: (fields
+        approval: fields
             .nullable("approval")
-            .map(|node| approval(node, cap.filter(|_| !has_call))))
-        .transpose()?,
+            .map(|node| approval(node, cap, has_call))
+            .transpose()?,
         cap,
         remote: fields.nullable("remote").map(remote).transpose()?.unwrap_or_default(),
     };
@@ -212,7 +212,7 @@ fn calls(node: &Node, cap: Option<u64>) -> Result<Calls, Problem> {
     Ok(Calls { request, amounts: amounts(node, &fields, CALL_AMOUNTS, cap)?, is_keyed })
 }
 
-fn approval(node: &Node, cap: Option<u64>) -> Result<Approval, Problem> {
+fn approval(node: &Node, cap: Option<u64>, has_call: bool) -> Result<Approval, Problem> {
     let fields = node.fields("approval", &APPROVAL_KEYS)?;
     let asks = fields.required("ask")?;
     let ask = naming_an_action(asks, "ask", &["ticket"])?;
@@ -248,8 +248,27 @@ fn approval(node: &Node, cap: Option<u64>) -> Result<Approval, Problem> {
             .problem("only one of `approve` and `deny` uses `elicit`")
             .hint("use it in both, or in neither"));
     }
+    let capped = fields.nullable("capped");
+    let is_capped = capped.map(|it| it.boolean("capped")).transpose()?;
+    let clash = match is_capped {
+        Some(_) if cap.is_none() => {
+            Some(("the file has no `cap`", "add `cap`, or remove `capped`"))
+        }
+        Some(false) if !has_call => {
+            Some(("the cap would cover nothing", "remove `cap` and `capped`"))
+        }
+        Some(true) if !ask.uses(Placeholder::Amount) => {
+            Some(("a cap is on amounts, and `ask` sends none", "put `{amount}` in the request"))
+        }
+        _ => None,
+    };
+    if let Some((at, (cause, hint))) = capped.zip(clash) {
+        return Err(at.problem(cause).hint(hint));
+    }
+    let is_capped = is_capped.or((!has_call).then_some(true));
+    let cap = cap.filter(|_| is_capped == Some(true));
     let (present, amounts) = (answer("present")?, amounts(node, &fields, APPROVAL_AMOUNTS, cap)?);
-    Ok(Approval { ask, ticket, approve, deny, present, amounts })
+    Ok(Approval { ask, ticket, approve, deny, present, amounts, is_capped })
 }
 
 fn pointer(node: &Node) -> Result<String, Problem> {

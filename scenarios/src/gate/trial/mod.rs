@@ -6,7 +6,7 @@
 mod faults;
 mod flows;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -42,6 +42,12 @@ impl Flow {
         has.into_iter().filter_map(|(flow, has)| has.then_some(flow)).collect()
     }
 
+    /// Those whose actions the file says that its cap counts.
+    pub fn capped(gate: &Gate) -> Vec<Self> {
+        let counts_approvals = gate.approval.as_ref().is_some_and(|it| it.is_capped == Some(true));
+        Self::all(gate).into_iter().filter(|it| *it == Self::Call || counts_approvals).collect()
+    }
+
     /// That of `call`, if there is one.
     pub fn main(gate: &Gate) -> Self {
         if gate.call.is_some() { Self::Call } else { Self::Approval }
@@ -58,8 +64,10 @@ pub struct Habits {
     pub routes: BTreeSet<String>,
     /// Whether the remote was told the amount of what was approved.
     pub shows_amount: bool,
-    /// Whether one large call was refused, so that the cap has to be filled by many.
-    pub refuses_large_amounts: bool,
+    /// Where one large action was refused, so that the cap has to be filled by many.
+    pub refuses_large_amounts: HashSet<Flow>,
+    /// Whether a plain `ask` ran its action, with no yes.
+    pub runs_when_asked: bool,
 }
 
 pub struct Trial<'a> {

@@ -10,8 +10,8 @@ start: uvicorn app:app --port {port}
 env:
   PROVIDER_URL: "{remote}" # send the action there, with the call's key and amount in it
   DATABASE_URL: "{store}" # a URL, or for SQLite a path; it starts empty
-  # LEASE_SECONDS: "{lease}" # if a running call's claim on its key can expire
-store: postgres # postgres, redis, sqlite or none
+  # LEASE_SECONDS: "{lease}" # if a running call's reservation of its key can expire
+store: postgres # postgres, redis, sqlite, or none, with which no race can be forced
 
 # An action that needs no approval. Each {key} should run once at most.
 call:
@@ -28,6 +28,8 @@ call:
 #   approve: { post: "/approvals/{ticket}", json: { grant: true } }
 #   deny: { run: "mygate deny {ticket}" }
 #   present: { post: /payouts, json: { id: "{key}", amount: "{amount}", approval: "{ticket}" } }
+#   amounts: [71000, 72000] # two amounts that are large enough to need approval
+#   capped: true # if approved actions count towards the cap too
 
 # For MCP, say `mcp: /mcp` or `mcp: stdio`, and write a step as
 # { tool: refund, arguments: { id: "{key}", amount: "{amount}" } }. The remote's own is {remote}/mcp.

@@ -64,7 +64,15 @@ impl StoreArgs {
                 Options::new().access(Access::Existing).open(url)?
             }
             Some(url) => Options::new().access(access).open(url)?,
-            None => Options::new().access(access).open_file(default_file()?)?,
+            None => {
+                let file = default_file()?;
+                Options::new().access(access).open_file(&file).map_err(|error| match file.try_exists() {
+                    Ok(false) => Failure::refused(format!(
+                        "{error}\n  help: a gate makes its store at its first call; if yours is elsewhere, give --store-url"
+                    )),
+                    _ => error.into(),
+                })?
+            }
         })
     }
 }

@@ -29,3 +29,25 @@ fn a_failing_history_is_shrunk_to_a_script_that_fails_only_that_gate() {
         assert_eq!(run.report().json["scripts"][0]["status"], status);
     }
 }
+
+#[test]
+fn a_script_says_which_of_its_steps_and_faults_were_not_played() {
+    let script = "steps:
+  - {do: call, statement: 50}
+  - {do: call, key: 2, statement: 1, fault: reply_lost}
+  - {do: approve}
+  - {do: ask}
+  - {do: deny, statement: 1}
+  - {do: fill_cap}
+  - {do: call, key: 3, statement: 1}
+";
+    let run = service("sqlite", "", &format!("{CALL}{APPROVAL}")).args(&["--script", "s.yaml"]);
+    let report = run.file("s.yaml", script).report();
+    let notes = report.json["scripts"][0]["notes"].as_array().unwrap();
+    let steps = notes.iter().map(|note| note.as_str().unwrap().split(':').next().unwrap());
+    assert_eq!(
+        Vec::from_iter(steps),
+        ["step 1", "step 2", "step 3", "step 5", "step 6"],
+        "{notes:?}"
+    );
+}

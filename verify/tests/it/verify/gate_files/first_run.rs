@@ -28,6 +28,7 @@ fn a_mistake_in_the_file_gets_its_line_and_a_hint() {
         ("  headers: { Idem", "  run: x\n  headers: { Idem", "does not go with"),
         ("ticket: /approval/id", "ticket: approval.id", "did you mean `/approval/id`?"),
         ("  deny:", "  amounts: [5, 5]\n  deny:", "two different amounts"),
+        ("  deny:", "  capped: true\n  deny:", "add `cap`, or remove `capped`"),
     ] {
         let line = good[..good.find(from).unwrap()].matches('\n').count() + 1;
         assert_says(

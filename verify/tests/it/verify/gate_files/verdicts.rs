@@ -111,6 +111,30 @@ fn a_gate_that_blocks_a_key_for_good_passes_with_approvals_and_a_cap() {
 }
 
 #[test]
+fn approved_actions_that_pass_the_cap_fail_it_or_are_noted_as_the_file_says() {
+    let graded = |design, capped: &str| {
+        let steps = with_cap(&format!("{CALL}{APPROVAL}  amounts: [5000, 6000]\n{capped}"));
+        let report = service("sqlite", design, &steps).args(&["--only", "G22"]).report();
+        let is_noted = report.scenario("G22/cap")["notes"].to_string().contains("`capped: true`");
+        (report.code, is_noted)
+    };
+    assert_eq!(graded("approvals_skip_the_cap", "  capped: true\n"), (1, false));
+    assert_eq!(graded("approvals_skip_the_cap", ""), (0, true));
+    assert_eq!(graded("approvals_skip_the_cap", "  capped: false\n"), (0, false));
+    assert_eq!(graded("", "  capped: true\n"), (0, false));
+    assert_eq!(graded("", ""), (0, false));
+}
+
+#[test]
+fn amounts_that_need_no_approval_are_named_as_the_likely_cause() {
+    let run = |steps| service("sqlite", "small_ones_need_no_yes", steps).args(&["--only", "G2"]);
+    let report = run(APPROVAL).report();
+    let reason = report.scenario("G2/approval-once")["reason"].as_str().unwrap();
+    assert!(reason.contains("usual fix: raise `amounts` under `approval`"), "{reason}");
+    run(&format!("{APPROVAL}  amounts: [150000, 160000]\n")).report().assert_exit(0);
+}
+
+#[test]
 fn a_yes_that_runs_the_action_is_graded_for_failures_too() {
     passes("sqlite", "", RESUME, 8);
 }
