@@ -112,17 +112,22 @@ fn a_gate_that_blocks_a_key_for_good_passes_with_approvals_and_a_cap() {
 
 #[test]
 fn approved_actions_that_pass_the_cap_fail_it_or_are_noted_as_the_file_says() {
-    let graded = |design, capped: &str| {
-        let steps = with_cap(&format!("{CALL}{APPROVAL}  amounts: [5000, 6000]\n{capped}"));
-        let report = service("sqlite", design, &steps).args(&["--only", "G22"]).report();
-        let is_noted = report.scenario("G22/cap")["notes"].to_string().contains("`capped: true`");
-        (report.code, is_noted)
-    };
-    assert_eq!(graded("approvals_skip_the_cap", "  capped: true\n"), (1, false));
-    assert_eq!(graded("approvals_skip_the_cap", ""), (0, true));
-    assert_eq!(graded("approvals_skip_the_cap", "  capped: false\n"), (0, false));
-    assert_eq!(graded("", "  capped: true\n"), (0, false));
-    assert_eq!(graded("", ""), (0, false));
+    const SKIPS: &str = "approvals_skip_the_cap";
+    let (both, none) = (&["G22/cap", "G22/cap-race"][..], &[][..]);
+    for (design, capped, only, failed, is_noted) in [
+        (SKIPS, "true", "G22", both, false),
+        (SKIPS, "null", "G22/cap", none, true),
+        (SKIPS, "false", "G22/cap", none, false),
+        ("", "true", "G22", none, false),
+        ("", "null", "G22/cap", none, false),
+    ] {
+        let steps = format!("{CALL}{APPROVAL}  amounts: [5000, 6000]\n  capped: {capped}\n");
+        let report = service("sqlite", design, &with_cap(&steps)).args(&["--only", only]).report();
+        report.assert_exit((!failed.is_empty()).into());
+        assert_eq!(report.scenarios("fail"), failed);
+        let notes = report.scenario("G22/cap")["notes"].to_string();
+        assert_eq!(notes.contains("`capped: true`"), is_noted, "{design} {capped}");
+    }
 }
 
 #[test]
