@@ -131,6 +131,9 @@ pub struct Tenure<'a> {
     /// lease lapsed.
     pub in_doubt: Option<Stamp>,
     pub resolved: Option<Resolution<'a>>,
+    /// When a hook that was asked about it was recorded as finding it failed, if that was after a
+    /// later reservation.
+    pub answered_late: Option<Time>,
     /// When it was first resolved to `failed`.
     pub freed: Option<Time>,
     /// When its charges were released, if its holder reported back after that.
@@ -301,6 +304,8 @@ fn succeeded_late(steps: &[Step], tenures: &[Tenure], runs: &[Execution]) -> BTr
 fn tenures<'a>(steps: &[Step<'a>]) -> Vec<Tenure<'a>> {
     let mut tenures: Vec<Tenure> = Vec::new();
     let mut places = BTreeMap::new();
+    // For each call that has asked its hook, how many reservations there had been.
+    let mut asked = BTreeMap::new();
     let has_late_success = steps.iter().any(|step| step.event.is_late_success());
     for &Step { actor, event: Event { stamp, kind, data, .. } } in steps {
         if let Data::Ended { succeeded_attempt: Some(attempt), .. } = data
@@ -308,6 +313,14 @@ fn tenures<'a>(steps: &[Step<'a>]) -> Vec<Tenure<'a>> {
         {
             succeed_late(&mut tenures[place..], stamp);
             continue;
+        }
+        if let Data::Reconciling { .. } = data {
+            asked.insert(actor.action, tenures.len());
+        } else if let Data::Resolved { state: Outcome::Failed, .. } = data
+            && let Some(then) =
+                asked.remove(actor.action).filter(|it| (1..tenures.len()).contains(it))
+        {
+            tenures[then - 1].answered_late.get_or_insert(stamp.at);
         }
         match (data, kind.outcome(), tenures.last_mut()) {
             (Data::Reserved { attempt, lease }, ..) => {
@@ -323,6 +336,7 @@ fn tenures<'a>(steps: &[Step<'a>]) -> Vec<Tenure<'a>> {
                     failed: false,
                     in_doubt: None,
                     resolved: None,
+                    answered_late: None,
                     freed: None,
                     contradicted: None,
                     overruled: false,

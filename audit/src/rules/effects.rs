@@ -33,8 +33,11 @@ pub fn judge(known: &Known, key: &Key) -> Found {
     judge.found
 }
 
-/// Whether the resolution that follows this reservation was really that of the one before.
+/// Whether a resolution that follows this reservation was really that of the one before.
 fn has_resolution_of(tenure: &Tenure, earlier: &Tenure) -> bool {
+    if earlier.answered_late.is_some_and(|at| at <= tenure.reserved.at.plus(EVENT_LAG)) {
+        return true;
+    }
     let Some(Resolution { stamp, action, state: Outcome::Failed }) = tenure.resolved else {
         return false;
     };

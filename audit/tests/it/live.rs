@@ -55,3 +55,16 @@ fn on_postgres() {
     let url = server.store_url(&server.create_schema());
     stays_clean(&url, |audit| audit.postgres(&url));
 }
+
+#[test]
+#[ignore = "needs the Python package"]
+fn a_hooks_resolution_that_is_announced_after_an_ambiguous_retry_still_counts() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state.db");
+    let mut writer = Command::new(peer_python());
+    writer.arg(fixture("writers/slow_resolver.py")).arg(&path);
+    assert!(writer.arg(fixture("writers/busy_store.yaml")).status().unwrap().success());
+    let report = Audit::new().file(&path).unwrap();
+    assert_eq!(report.source.rows["receipts"], 3);
+    assert_clean(&report);
+}

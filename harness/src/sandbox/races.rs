@@ -25,6 +25,7 @@ pub(super) struct Race {
     /// The worker whose step the store holds.
     in_store: Option<Worker>,
     missed_holds: usize,
+    rounds_with_timers: usize,
 }
 
 /// A step that its worker's tap holds.
@@ -90,6 +91,7 @@ impl Sandbox {
         let waited = (self.dispatcher)
             .until(id, 2 * FAST_POLL, |via, _| Ok(watch.tap.has_hit() || via.pending(id).rests()));
         let point = watch.tap.disarm();
+        self.race.rounds_with_timers += usize::from(watch.tap.has_seen_a_timer());
         waited.inspect_err(|_| watch.tap.release())?;
         let Some(point) = point else {
             return self.check_reach(id, window.span, &watch).map(|()| (id, false));
@@ -150,6 +152,11 @@ impl Sandbox {
     /// How many holds have left their racer running, since they took a background thread's statement.
     pub fn missed_holds(&self) -> usize {
         self.race.missed_holds
+    }
+
+    /// How many racers were traced beside a thread that a timer woke.
+    pub fn rounds_with_timers(&self) -> usize {
+        self.race.rounds_with_timers
     }
 
     /// Lets the held racer write.

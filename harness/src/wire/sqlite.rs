@@ -210,7 +210,10 @@ mod trace {
             let call = fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
             if self.entered.remove(&thread).is_some_and(|entered| entered == call) {
                 let stays = !self.writers.contains(&thread) && has_slept(thread, &call);
-                self.sleepers.extend(stays.then_some(thread));
+                if stays {
+                    tap.note_timer();
+                    self.sleepers.push(thread);
+                }
                 return stays;
             }
             let is_held = self.holds(thread, call, tap);

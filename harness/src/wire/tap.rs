@@ -5,6 +5,7 @@
 //! a plan takes the first one that no earlier round has tried.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use ctrlrun_model::internal::{Fault, Loss};
@@ -77,13 +78,15 @@ pub struct Tap {
     observer: Observer,
     /// Each connection that has a late statement keeps a copy, until the server has closed it.
     late: Arc<()>,
+    has_seen_a_timer: AtomicBool,
 }
 
 impl Tap {
     /// `observer` hears of each statement, and of what is done to it, before it goes on.
     pub fn new(observer: impl Fn(&Statement, Option<Fault>) + Send + Sync + 'static) -> Self {
         let (state, is_closed) = (Mutex::default(), watch::Sender::new(false));
-        Self { state, is_closed, observer: Box::new(observer), late: Arc::default() }
+        let (late, has_seen_a_timer) = Default::default();
+        Self { state, is_closed, observer: Box::new(observer), late, has_seen_a_timer }
     }
 
     /// The plan takes one statement at most.
@@ -113,6 +116,16 @@ impl Tap {
     /// Whether the server has yet to finish with a late statement.
     pub fn has_late_connection(&self) -> bool {
         Arc::strong_count(&self.late) > 1
+    }
+
+    /// Whether the tracer has seen a timer wake a thread, which may be one that polls the store.
+    pub fn has_seen_a_timer(&self) -> bool {
+        self.has_seen_a_timer.load(Ordering::SeqCst)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn note_timer(&self) {
+        self.has_seen_a_timer.store(true, Ordering::SeqCst);
     }
 
     pub(super) fn late_connection(&self) -> Arc<()> {

@@ -23,11 +23,17 @@ impl<'a> Trial<'a> {
         &mut self,
         span: Span,
         tables: &'static [Table],
-        round: impl FnMut(&mut Self, Window) -> Checked,
+        mut round: impl FnMut(&mut Self, Window) -> Checked,
     ) -> Checked {
         self.sandbox.prepare_races()?;
         let first = Window { span, tables, index: 0, counting: Counting::Rounds };
-        let played = self.rounds(first, round);
+        let timers_before = self.sandbox.rounds_with_timers();
+        let mut played = self.rounds(first, &mut round);
+        // A polling thread can, rarely, have SQLite's read lock just as the racer's transaction
+        // starts, which hides that window from the tracer. It is unlikely to hide the same one twice.
+        if played.is_ok() && self.sandbox.rounds_with_timers() > timers_before {
+            played = self.rounds(first, round);
+        }
         self.unless_out_of_reach(played)
     }
 
