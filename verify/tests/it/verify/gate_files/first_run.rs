@@ -4,7 +4,7 @@ use std::process::Command;
 
 use ctrlrun_testbed::peer_python;
 
-use super::{APPROVAL, CALL, gate_file, grading, service};
+use super::{APPROVAL, CALL, gate_file, grading, service, with_cap};
 use crate::project::Project;
 use crate::verify::{in_repository, verify};
 
@@ -35,6 +35,17 @@ fn a_mistake_in_the_file_gets_its_line_and_a_hint() {
             &grading(&good.replace(from, to)).refusal(),
             &[&format!("gate.yaml:{line}:"), hint],
         );
+    }
+}
+
+#[test]
+fn a_capped_that_cannot_hold_is_refused() {
+    let without_amount = APPROVAL.replace(r#", amount: "{amount}""#, "");
+    for (steps, cause) in [
+        (format!("{APPROVAL}  capped: false\n"), "the cap would cover nothing"),
+        (format!("{CALL}{without_amount}  capped: true\n"), "`ask` sends none"),
+    ] {
+        assert_says(&service("sqlite", "", &with_cap(&steps)).refusal(), &[cause]);
     }
 }
 
